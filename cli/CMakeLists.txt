@@ -1,0 +1,1 @@
+gorgon_library(cli LINKS gorgon_worker gorgon_coordinator)

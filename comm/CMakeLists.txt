@@ -1,0 +1,1 @@
+gorgon_library(comm LINKS gorgon_kernels)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/matrix.h"
+
+namespace gorgon {
+
+// Joins the ranks' results, in the backend's queue and on its memory. Every rank makes the same calls.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // Sums the matrix over the ranks, in place. Every rank gets the same bits.
+  virtual void all_reduce(const Matrix& matrix) = 0;
+  // target[r * bytes, (r + 1) * bytes) = rank r's source.
+  virtual void all_gather(const void* source, void* target, size_t bytes) = 0;
+  // The least of the ranks' host values. It waits, so it is for start-up.
+  virtual size_t minimum(size_t value) = 0;
+  // Throws if a peer has failed. Call it while waiting for the backend.
+  virtual void check() {}
+};
+
+}  // namespace gorgon

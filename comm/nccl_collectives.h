@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "comm/collectives.h"
+#include "kernels/backend.h"
+
+namespace gorgon {
+
+struct NcclSetup {
+  int rank = 0;
+  int size = 1;
+  bool shares_devices = false;  // Some card has more than one rank.
+  // Copies rank 0's bytes to every rank.
+  std::function<void(void* data, size_t bytes)> broadcast;
+};
+
+// Every rank calls it together. Exists only in builds that define GORGON_HAS_CUDA.
+std::unique_ptr<Collectives> make_nccl_collectives(Backend& backend, const NcclSetup& setup);
+
+}  // namespace gorgon

@@ -1,0 +1,2 @@
+gorgon_library(coordinator LINKS gorgon_core)
+gorgon_add_subfolders()

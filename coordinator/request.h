@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/errors.h"
+#include "core/sampling_params.h"
+#include "core/step.h"
+
+// The one request type. Every protocol and command is an adapter over it.
+namespace gorgon {
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+using Chat = std::vector<ChatMessage>;
+using Prompt = std::variant<std::string, std::vector<TokenId>, Chat>;
+
+struct Request {
+  Prompt prompt;
+  SamplingParams sampling;
+  bool speculate = true;  // False verifies no drafts for this request.
+};
+
+enum class FinishReason { Stop, Length };
+
+// What is new in one choice. `text` is whole UTF-8.
+struct ChoiceUpdate {
+  int index = 0;
+  std::string text;
+  std::vector<TokenId> token_ids;    // An end token is included here, though not in the text.
+  std::vector<TokenScore> logprobs;  // One for each token, if asked for.
+  std::optional<FinishReason> finish_reason;
+  std::optional<double> cumulative_logprob;  // With the finish, for logprobs and beams.
+  std::optional<double> beam_score;          // With the finish, for beams.
+};
+
+struct Usage {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;
+  int completion_tokens = 0;
+  int steps = 0;                  // Forward passes that produced this request's tokens.
+  int accepted_draft_tokens = 0;  // Of the caller's draft_token_ids.
+};
+
+struct Update {
+  // These two come once, with the first update. The first prompt token has no score, so there is one fewer.
+  std::vector<TokenId> prompt_token_ids;
+  std::vector<TokenScore> prompt_logprobs;
+  std::vector<ChoiceUpdate> choices;
+  Usage usage;                        // So far.
+  bool last = false;                  // Set on exactly one update of every submitted request.
+  std::optional<RequestError> error;  // Only with `last`.
+};
+
+// Folds a later update into an earlier one, merging choices by index and keeping them sorted by it.
+void append(Update& whole, Update later);
+
+}  // namespace gorgon

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/ids.h"
+
+namespace gorgon {
+
+// What the device's tables hold for one sequence.
+inline constexpr int kMaxLogitBiases = 1024;
+inline constexpr int kMaxEndTokens = 64;
+inline constexpr int kMaxBadWords = 512;
+inline constexpr int kMaxBadWordTokens = 2048;  // Over all bad words.
+inline constexpr int kMaxTopLogprobs = 64;
+
+enum class Acceptance : uint8_t { Exact, Typical };
+
+// When beam search ends, once it has `num_beams` finished beams (Transformers' true, false, "never").
+enum class EarlyStopping : uint8_t { Always, Heuristic, Never };
+
+struct TokenBias {
+  TokenId token = 0;
+  float bias = 0;
+};
+
+// A request's decoding options, under the names that clients use. docs/sampling.md has their meanings.
+struct SamplingParams {
+  std::optional<int> max_tokens;  // Unset: until the context is full.
+  int min_tokens = 0;
+  float temperature = 1;
+  int top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  float top_p_decay = 1;
+  float top_p_min = 1e-6F;
+  TokenId top_p_reset_id = kNoToken;
+  std::optional<uint64_t> seed;  // Unset: a random one.
+  int n = 1;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  bool penalize_prompt = false;
+  std::vector<TokenBias> logit_bias;
+  std::vector<std::string> bad_words;
+  int no_repeat_ngram_size = 0;
+  std::vector<std::string> stop;
+  std::vector<TokenId> stop_token_ids;
+  bool ignore_eos = false;
+  std::optional<bool> add_special_tokens;  // Unset: yes for text, no for a chat.
+  std::optional<int> logprobs;             // How many alternatives; 0 scores the chosen token alone.
+  std::optional<int> prompt_logprobs;
+  bool normalize_logprobs = false;
+  int num_beams = 1;
+  float length_penalty = 1;
+  EarlyStopping early_stopping = EarlyStopping::Heuristic;
+  float beam_diversity_rate = 0;
+  Acceptance acceptance = Acceptance::Exact;
+  std::vector<TokenId> draft_token_ids;
+  std::vector<float> draft_logits;  // [draft_token_ids, vocab]
+  std::optional<float> draft_acceptance_threshold;
+};
+
+}  // namespace gorgon

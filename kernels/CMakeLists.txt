@@ -1,0 +1,5 @@
+gorgon_library(kernels LINKS gorgon_core)
+add_subdirectory(cpu)
+if(GORGON_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,54 @@
+#include "kernels/backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "kernels/shared/ops.h"
+
+namespace gorgon {
+
+void* Arena::bytes(size_t count) { return buffers_.emplace_back(backend_->allocate(count)).get(); }
+
+size_t Arena::matrix_bytes(int rows, int cols, DType dtype) {
+  const size_t scale_bytes = dtype == DType::FP8 ? sizeof(float) : 0;
+  return round_up(rows, kRowCountAlignment) * (padded_stride(cols, dtype) * size_of(dtype) + scale_bytes);
+}
+
+Matrix Arena::matrix(int rows, int cols, DType dtype) {
+  Matrix made{bytes(matrix_bytes(rows, cols, dtype)), dtype, rows, cols, padded_stride(cols, dtype)};
+  if (dtype == DType::FP8) made.scales = made.row<float>(round_up(rows, kRowCountAlignment));
+  return made;
+}
+
+std::vector<float> read_matrix(Backend& backend, const Matrix& matrix) {
+  const auto stored = read_array(backend, matrix.row(0), matrix.rows * matrix.row_bytes());
+  const auto scales = matrix.scales != nullptr ? read_array(backend, matrix.scales, matrix.rows)
+                                               : std::vector<float>(matrix.rows, 1.0F);
+  const size_t cols = matrix.cols;
+  std::vector<float> values(matrix.rows * cols);
+  for (int row = 0; row < matrix.rows; ++row) {
+    const std::span target(values.data() + row * cols, cols);
+    to_floats(stored.data() + row * matrix.row_bytes(), matrix.dtype, target.data(), cols);
+    for (float& value : target) value *= scales[row];
+  }
+  return values;
+}
+
+void write_matrix(Backend& backend, const std::vector<float>& values, const Matrix& matrix) {
+  Arena staging(backend);
+  const Matrix wide = staging.matrix(matrix.rows, matrix.cols, DType::F32);
+  std::vector<float> padded(wide.rows * wide.stride);
+  for (int64_t row = 0; row < wide.rows; ++row) {
+    std::copy_n(values.begin() + row * wide.cols, wide.cols, padded.begin() + row * wide.stride);
+  }
+  backend.upload(wide.data, padded.data(), padded.size() * sizeof(float));
+  backend.convert(wide, matrix, nullptr);
+  backend.synchronize();
+}
+
+void fill_random(Backend& backend, const Matrix& matrix, float deviation, uint64_t seed) {
+  backend.run({FillRandom{matrix, deviation, seed}});
+}
+
+}  // namespace gorgon

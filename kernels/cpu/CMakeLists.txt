@@ -1,0 +1,1 @@
+gorgon_library(cpu LINKS gorgon_kernels)

@@ -1,0 +1,1 @@
+gorgon_library(cuda LINKS gorgon_kernels)

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cmath>
+
+#include "core/narrow_floats.h"
+#include "kernels/matrix.h"
+#include "kernels/shared/team.h"
+
+namespace gorgon {
+
+// Stored values: the caller minds an FP8 row's scale.
+GORGON_SHARED float element(const Matrix& matrix, int row, int col) {
+  return load_float(matrix.data, matrix.dtype, row * matrix.stride + col);
+}
+
+GORGON_SHARED void set_element(const Matrix& matrix, int row, int col, float value) {
+  store_float(matrix.data, matrix.dtype, row * matrix.stride + col, value);
+}
+
+GORGON_SHARED float silu(float value) { return value / (1.0F + expf(-value)); }
+
+struct FillRandom {
+  static constexpr int kThreads = 256;
+  Matrix matrix;
+  float deviation = 1;
+  uint64_t seed = 0;
+
+  int teams() const { return matrix.rows; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int row) const {
+    const float limit = deviation * 1.7320508F;
+    const bool scaled = matrix.dtype == DType::FP8;
+    if (scaled && team.leads()) matrix.scales[row] = limit / kFp8Max;
+    for_each(team, matrix.cols, [&](int col) {
+      // SplitMix64's finalizer: 70 billion values need something cheaper than Philox.
+      uint64_t bits = (seed << 40) + (static_cast<uint64_t>(row) << 20) + col;
+      bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL;
+      bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL;
+      const float unit = static_cast<float>(static_cast<int32_t>(bits >> 32)) * 0x1p-31F;
+      set_element(matrix, row, col, unit * (scaled ? kFp8Max : limit));
+    });
+  }
+};
+
+// Adds `count` matrices shaped like `out`, which lie back to back, in their order.
+struct SumParts {
+  static constexpr int kThreads = 512;
+  void* parts = nullptr;
+  int count = 0;
+  Matrix out;
+
+  int teams() const { return out.rows; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int row) const {
+    for_each(team, out.cols, [&](int col) {
+      float sum = 0;
+      for (int part = 0; part < count; ++part) {
+        sum += load_float(parts, out.dtype, (int64_t{part} * out.rows + row) * out.stride + col);
+      }
+      set_element(out, row, col, sum);
+    });
+  }
+};
+
+}  // namespace gorgon

@@ -1,0 +1,2 @@
+find_package(GTest REQUIRED)
+gorgon_add_subfolders()

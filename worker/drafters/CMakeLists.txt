@@ -1,0 +1,1 @@
+gorgon_library(drafters LINKS gorgon_model)

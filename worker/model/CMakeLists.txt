@@ -1,0 +1,1 @@
+gorgon_library(model LINKS gorgon_comm)

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/ids.h"
+#include "core/model_config.h"
+
+namespace gorgon {
+
+inline constexpr int kVocabUnit = 16;
+
+// One rank's part of a model. Its query heads are whole KV groups, or part of a single one, so each of
+// its KV heads serves the same number of them.
+struct Shard {
+  int rank = 0;
+  int ranks = 1;
+  Range query_heads;
+  Range kv_heads;
+  Range mlp;    // Channels; never empty, and a multiple of 16 long.
+  Range vocab;  // split_range(vocab_size, kVocabUnit, ranks, rank); never empty.
+};
+
+// Throws InputError if the model cannot be split that many ways.
+Shard shard_of(const ModelConfig& config, int rank, int ranks);
+
+}  // namespace gorgon

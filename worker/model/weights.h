@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "core/model_config.h"
+#include "kernels/backend.h"
+#include "worker/model/shard.h"
+
+namespace gorgon {
+
+struct Precision {
+  DType weights = DType::BF16;      // Of the matrices that are not FP8.
+  DType activations = DType::BF16;  // FP32 on the CPU; on a GPU, the same as `weights`.
+  DType kv = DType::BF16;
+  bool quantize = false;  // Turn the layers' matrices and the heads' own ones into FP8 while loading.
+};
+
+// Any of the four matrices may be FP8, with a scale for each row.
+struct LayerWeights {
+  const float* attention_norm = nullptr;
+  Matrix qkv;                         // [this rank's queries; keys; values, hidden]
+  const float* qkv_bias = nullptr;    // Optional.
+  const float* query_norm = nullptr;  // Optional, as a pair.
+  const float* key_norm = nullptr;
+  Matrix output;  // [hidden, this rank's query columns]
+  const float* mlp_norm = nullptr;
+  Matrix gate_up;       // [2 * this rank's channels, hidden], by gate_row() and up_row()
+  Matrix down;          // [hidden, this rank's channels]
+  float key_scale = 1;  // For an FP8 KV cache.
+  float value_scale = 1;
+};
+
+struct ModelWeights {
+  Matrix embedding;  // [this rank's vocabulary, hidden]; never FP8.
+  std::vector<LayerWeights> layers;
+  const float* final_norm = nullptr;
+  Matrix lm_head;  // Shaped like `embedding`, and the same memory if they are tied; never FP8.
+};
+
+// Reads this rank's share alone. Throws InputError, naming the file and the cause.
+ModelWeights load_weights(const std::filesystem::path& model, const ModelConfig& config, const Shard& shard,
+                          const Precision& precision, Arena& arena);
+
+// For benchmarks. Its activations stay finite at any depth.
+ModelWeights random_weights(const ModelConfig& config, const Shard& shard, const Precision& precision,
+                            Arena& arena);
+
+}  // namespace gorgon

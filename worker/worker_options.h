@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+
+namespace gorgon {
+
+enum class DrafterKind { Medusa, Ngram, Eagle3 };
+
+// The engine flags that a worker reads, with hub names already resolved to folders. 0 picks a default.
+struct WorkerOptions {
+  std::filesystem::path model;
+  bool random_weights = false;
+  std::optional<DType> dtype;
+  std::optional<DType> kv_dtype;
+  bool quantize = false;
+
+  std::vector<DrafterKind> drafters;  // None: plain decoding.
+  std::filesystem::path heads;        // Needed by Medusa, unless the weights are random.
+  int medusa_heads = 0;
+  bool own_head_projections = false;  // For random heads.
+  std::string medusa_choices;  // JSON or a file. Empty: medusa_choices.json beside the heads, or built.
+  int max_draft_len = 0;
+
+  int max_seq_len = 0;
+  int max_batch_size = 0;
+  int max_step_rows = 0;
+  int64_t kv_cache_tokens = 0;
+  int attention_window = 0;
+  int sink_tokens = 0;
+  int steps_in_flight = 0;
+  int ranks_on_device = 1;  // How many ranks share this device's memory.
+};
+
+}  // namespace gorgon
