@@ -1,0 +1,1 @@
+gorgon_library(text LINKS gorgon_core)

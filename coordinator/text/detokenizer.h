@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "coordinator/text/tokenizer.h"
+
+namespace gorgon {
+
+// Turns a stream of tokens into a stream of whole UTF-8. Copy it to fork a sequence.
+// Without a prompt, the pieces add up to Tokenizer::decode() of the same tokens.
+class Detokenizer {
+ public:
+  // After a prompt that has any text, the first token keeps its leading space.
+  explicit Detokenizer(Tokenizer tokenizer, std::span<const TokenId> prompt = {},
+                       SkipSpecial skip_special = SkipSpecial::Yes);
+
+  // The new text. The start of an unfinished character is held back.
+  std::string push(TokenId token);
+
+  // What is still held back, as U+FFFD.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  SkipSpecial skip_special_;
+  bool strip_space_;
+  std::string held_;
+};
+
+}  // namespace gorgon

@@ -1,0 +1,1 @@
+gorgon_library(hub LINKS gorgon_core)
