@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/option_table.h"
+#include "coordinator/engine.h"
+#include "worker/worker_options.h"
+
+namespace gorgon {
+
+enum class Device { Auto, Cuda, Cpu };
+
+// The flags of every command that runs a model, as the user gave them. A Rank resolves them.
+// To give a command other defaults, set the fields before declare().
+struct EngineFlags {
+  std::string model;  // A folder or a hub name, like the next two.
+  std::string tokenizer;
+  std::string heads;
+  std::filesystem::path chat_template;
+  std::optional<std::vector<DrafterKind>> drafters;  // Unset: Medusa if there are heads, else n-grams.
+
+  Device device = Device::Auto;
+  bool deterministic = false;
+  int threads = 0;            // For each CPU rank. 0: its share of the cores.
+  double step_timeout = 300;  // Seconds. 0: none.
+  int max_input_length = 0;   // Commands that declare it cut prompts to this many tokens. 0: no cut.
+
+  WorkerOptions worker;  // Without model, heads, drafters and ranks_on_device.
+  EngineOptions engine;  // Without end_tokens. An empty model_name stands for `model`.
+
+  // --model is not required here, as a client needs none; a Rank asks for it.
+  void declare(OptionTable& options);
+  void declare_max_input_length(OptionTable& options);
+};
+
+}  // namespace gorgon
