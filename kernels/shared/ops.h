@@ -2,13 +2,22 @@
 
 #include <variant>
 
+#include "kernels/shared/batch_ops.h"
 #include "kernels/shared/matrix_ops.h"
+#include "kernels/shared/medusa_ops.h"
+#include "kernels/shared/ngram_op.h"
+#include "kernels/shared/sampling_ops.h"
+#include "kernels/shared/verify_op.h"
 
 namespace gorgon {
 
 // Every operator of the form that team.h describes.
 struct SharedOp {
-  std::variant<FillRandom, SumParts> op;
+  std::variant<FillRandom, SumParts,                                        //
+               EditPages, PrepareRows, CopyPages, CompactKv,                //
+               JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
+               MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups>
+      op;
 };
 
 }  // namespace gorgon

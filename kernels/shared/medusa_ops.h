@@ -1,0 +1,109 @@
+#pragma once
+
+#include "core/tree.h"
+#include "kernels/shared/matrix_ops.h"
+#include "kernels/shared/selection.h"
+#include "kernels/shared/slot_table.h"
+
+// The parts of Medusa's heads that are not matrix products. Their rows are [head, sequence].
+namespace gorgon {
+
+// state = input + SiLU(product + bias).
+struct MedusaResidual {
+  static constexpr int kThreads = 256;
+  Matrix input;    // [sequences, hidden] for the first block, else `state` itself.
+  Matrix product;  // [sequences, heads * hidden]
+  const float* bias = nullptr;
+  Matrix state;
+
+  constexpr int slices() const { return ceil_div(state.cols, kThreads); }
+  int teams() const { return state.rows * slices(); }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int index) const {
+    const int row = index / slices();
+    const Range cols = split_range(state.cols, kThreads, slices(), index % slices());
+    for_each(team, cols.size(), [&](int i) {
+      const int col = cols.begin + i;
+      const int wide_col = row / product.rows * state.cols + col;
+      const float change = silu(element(product, row % product.rows, wide_col) + bias[wide_col]);
+      set_element(state, row, col, element(input, row % input.rows, col) + change);
+    });
+  }
+};
+
+// The `k` best tokens of every tile of a shard's logits.
+struct TopOfTiles {
+  static constexpr int kThreads = 256;
+  struct Scratch {
+    TopSelector<kThreads> selector;
+    float logits[kVocabTile];
+  };
+  Matrix logits;
+  TokenId first_token = 0;
+  int tiles = 0;
+  int k = 0;
+  Candidate* candidates = nullptr;  // [row, tile, k]
+
+  int teams() const { return logits.rows * tiles; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int index, Scratch& scratch) const {
+    const Range cols = vocab_tile(index % tiles, logits.cols);
+    const float* values = logits.row<float>(index / tiles) + cols.begin;
+    for_each(team, cols.size(), [&](int i) { scratch.logits[i] = values[i]; });
+    team.sync();
+    scratch.selector.select(
+        team, cols.size(), k,
+        [&](int i) {
+          return Candidate{scratch.logits[i], first_token + cols.begin + i};
+        },
+        [&](int rank, Candidate best) { candidates[int64_t{index} * k + rank] = best; });
+  }
+};
+
+// Gives each head's best tokens to the nodes at its depth.
+struct FillMedusaTree {
+  static constexpr int kThreads = 256;
+  struct Scratch {
+    TopSelector<kThreads> selector;
+    TokenId ranked[kMaxTreeNodes];
+  };
+  SlotTable table;
+  const PlacedSegment* segments = nullptr;
+  const Verdict* verdicts = nullptr;
+  int segment_count = 0;
+  int heads = 0;
+  const Candidate* candidates = nullptr;  // [part, row, per_part]
+  int parts = 1;
+  int per_part = 0;
+  int k = 0;
+  const TokenId* token_map = nullptr;  // Optional.
+  const TreeNode* nodes = nullptr;
+  int node_count = 0;
+
+  constexpr int teams() const { return heads * segment_count; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int row, Scratch& scratch) const {
+    if (verdicts[row % segment_count].gained == 0) return;
+    scratch.selector.select(
+        team, parts * per_part, k,
+        [&](int i) { return candidates[(int64_t{i / per_part} * teams() + row) * per_part + i % per_part]; },
+        [&](int rank, Candidate best) { scratch.ranked[rank] = best.id == kNoToken ? 0 : best.id; });
+
+    const int head = row / segment_count;
+    DraftTree& draft = table.slot(segments[row % segment_count].slot).draft;
+    for_each(team, node_count, [&](int index) {
+      const TreeNode node = nodes[index];
+      if (node.depth != head + 1) return;
+      const TokenId token = scratch.ranked[node.rank];
+      draft.tokens[index] = token_map != nullptr ? token_map[token] : token;
+      draft.parents[index] = static_cast<int8_t>(node.parent);
+      draft.chances[index] = node.chance;
+    });
+    if (head == 0 && team.leads()) draft.count = node_count;
+  }
+};
+
+}  // namespace gorgon

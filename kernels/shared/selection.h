@@ -1,0 +1,169 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "core/ids.h"
+#include "kernels/shared/team.h"
+
+// Order statistics for teams. No result depends on how threads are scheduled.
+namespace gorgon {
+
+inline constexpr float kBanned = -std::numeric_limits<float>::infinity();
+
+// The vocabulary is cut into tiles, each of which a team reduces to a few candidates.
+inline constexpr int kVocabTile = 4096;
+
+constexpr Range vocab_tile(int tile, int cols) {
+  return {tile * kVocabTile, (tile + 1) * kVocabTile < cols ? (tile + 1) * kVocabTile : cols};
+}
+
+// No initializers, so that it can live in a team's scratch.
+struct Candidate {
+  float score;
+  int32_t id;
+
+  static constexpr Candidate none() { return {kBanned, kNoToken}; }
+  // Ties go to the lower id. A banned or NaN score does not even beat none().
+  constexpr bool beats(Candidate other) const {
+    return score > other.score || (score == other.score && id < other.id);
+  }
+};
+
+struct Best {
+  constexpr Candidate operator()(Candidate a, Candidate b) const { return b.beats(a) ? b : a; }
+};
+
+template <class Team>
+GORGON_SHARED float log_sum_exp(const Team& team, const float* values, int count) {
+  float largest = kBanned;
+  for_each(team, count, [&](int i) { largest = Max{}(largest, values[i]); });
+  largest = team.reduce(largest, Max{});
+  double sum = 0;
+  for_each(team, count, [&](int i) { sum += expf(values[i] - largest); });
+  return largest + logf(static_cast<float>(team.reduce(sum, Sum{})));
+}
+
+// Calls emit(rank, candidate) on the leading thread for the `k` best of candidate_at(0 .. count).
+// Ids must differ. Each lane remembers its best, so a round rescans only the lane that won.
+template <int kLanes>
+struct TopSelector {
+  Candidate lanes[kLanes];
+
+  template <class Team, class CandidateAt, class Emit>
+  GORGON_SHARED void select(const Team& team, int count, int k, CandidateAt candidate_at, Emit emit) {
+    for_each(team, kLanes, [&](int lane) {
+      Candidate best = Candidate::none();
+      for (int i = lane; i < count; i += kLanes) best = Best{}(best, candidate_at(i));
+      lanes[lane] = best;
+    });
+    for (int rank = 0; rank < k; ++rank) {
+      Placed mine{Candidate::none(), 0};
+      for_each(team, kLanes, [&](int lane) { mine = Placed::better(mine, {lanes[lane], lane}); });
+      const Placed winner = team.reduce(mine, [](Placed a, Placed b) { return Placed::better(a, b); });
+      if (team.leads()) emit(rank, winner.candidate);
+      if (winner.lane % team.size() != team.thread()) continue;
+      Candidate next = Candidate::none();
+      for (int i = winner.lane; i < count; i += kLanes) {
+        const Candidate other = candidate_at(i);
+        if (winner.candidate.beats(other)) next = Best{}(next, other);
+      }
+      lanes[winner.lane] = next;
+    }
+    team.sync();
+  }
+
+ private:
+  struct Placed {
+    Candidate candidate;
+    int32_t lane;
+    static constexpr Placed better(Placed a, Placed b) { return b.candidate.beats(a.candidate) ? b : a; }
+  };
+};
+
+// A logit's distance below the best one, after temperature, in steps of 2^-19. Logits closer than
+// that count as tied, and nothing past the range could ever be drawn.
+struct GapScale {
+  static constexpr int kBits = 24;
+  static constexpr uint32_t kOutOfRange = 1U << kBits;
+  static constexpr float kStepsPerNat = 0x1p19F;
+
+  float best_logit;
+  float inverse_temperature;
+
+  GORGON_SHARED float nats(float logit) const { return (best_logit - logit) * inverse_temperature; }
+  GORGON_SHARED uint32_t steps(float logit) const {
+    const float scaled = nats(logit) * kStepsPerNat;
+    return scaled < static_cast<float>(kOutOfRange) ? static_cast<uint32_t>(scaled) : kOutOfRange;
+  }
+};
+
+// Finds how far below the best logit a set must reach to hold a given weight, by two passes of radix
+// selection. Weights are integers, so their sums do not depend on the order of the atomic additions.
+struct CutoffSearch {
+  static constexpr int kDigitBits = GapScale::kBits / 2;
+  static constexpr int kBins = 1 << kDigitBits;
+  static constexpr int kGroup = 64;
+  // A weight is added in two halves, so that 2^18 tokens fit 32-bit counters.
+  static constexpr int kHalfBits = 13;
+  static constexpr float kUnitMass = 0x1p26F;
+
+  uint32_t high[kBins];
+  uint32_t low[kBins];
+  uint64_t groups[kBins / kGroup];
+
+  // Considers the logits within `limit` steps. target_of(total weight) is the weight to reach.
+  template <class Team, class WeightOf, class TargetOf>
+  GORGON_SHARED uint32_t find(const Team& team, const float* logits, int count, GapScale scale,
+                              uint32_t limit, WeightOf weight_of, TargetOf target_of) {
+    uint64_t missing = 0;
+    uint32_t prefix = 0;
+    for (int shift = kDigitBits; shift >= 0; shift -= kDigitBits) {
+      team.sync();
+      for_each(team, kBins, [&](int bin) { high[bin] = low[bin] = 0; });
+      team.sync();
+      for_each(team, count, [&](int i) {
+        const uint32_t steps = scale.steps(logits[i]);
+        if (steps > limit || steps >> (shift + kDigitBits) != prefix) return;
+        const uint32_t weight = weight_of(logits[i]);
+        const uint32_t bin = steps >> shift & (kBins - 1);
+        if (weight >> kHalfBits != 0) team.atomic_add(&high[bin], weight >> kHalfBits);
+        if (weight != 0) team.atomic_add(&low[bin], weight & ((1U << kHalfBits) - 1));
+      });
+      const uint64_t total = sum_groups(team);
+      if (shift != 0) missing = target_of(total);
+      if (missing > total) return limit;
+      prefix = prefix << kDigitBits | bin_reaching(missing);
+    }
+    return prefix;
+  }
+
+ private:
+  GORGON_SHARED uint64_t bin_weight(int bin) const { return (uint64_t{high[bin]} << kHalfBits) + low[bin]; }
+
+  template <class Team>
+  GORGON_SHARED uint64_t sum_groups(const Team& team) {
+    team.sync();
+    uint64_t total = 0;
+    for_each(team, kBins / kGroup, [&](int group) {
+      uint64_t sum = 0;
+      // Each thread starts at another bank of shared memory.
+      for (int i = 0; i < kGroup; ++i) sum += bin_weight(group * kGroup + (i + group) % kGroup);
+      groups[group] = sum;
+      total += sum;
+    });
+    return team.reduce(total, Sum{});
+  }
+
+  // Also takes the weight of the earlier bins from `missing`.
+  GORGON_SHARED int bin_reaching(uint64_t& missing) const {
+    int group = 0;
+    while (groups[group] < missing) missing -= groups[group++];
+    int bin = group * kGroup;
+    while (bin_weight(bin) < missing) missing -= bin_weight(bin++);
+    return bin;
+  }
+};
+
+}  // namespace gorgon
