@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/cpu/operators.h"
+#include "kernels/cpu/simd.h"
+
+namespace gorgon::cpu {
+
+std::span<float> read_row(const Matrix& matrix, int row, std::vector<float>& buffer) {
+  buffer.resize(matrix.cols);
+  widen(matrix.row(row), matrix.dtype, matrix.scales != nullptr ? matrix.scales[row] : 1.0F, buffer);
+  return buffer;
+}
+
+void write_row(std::span<float> values, const Matrix& matrix, int row) {
+  if (matrix.dtype == DType::FP8) {
+    float largest = 0;
+    for (const float value : values) largest = std::max(largest, std::abs(value));
+    const float scale = largest > 0 ? largest / kFp8Max : 1.0F;
+    matrix.scales[row] = scale;
+    for (float& value : values) value /= scale;
+  }
+  from_floats(values.data(), matrix.row(row), matrix.dtype, values.size());
+}
+
+void normalize(std::span<float> values, const float* weight, float epsilon) {
+  const std::byte* start = std::as_bytes(values).data();
+  const int width = static_cast<int>(values.size());
+  float squares = 0;
+  dot_products({values.data()}, 1, {{&start, 1}, DType::F32, width}, {&squares});
+  const float factor = 1 / std::sqrt(squares / static_cast<float>(width) + epsilon);
+  for (int i = 0; i < width; ++i) values[i] = values[i] * factor * weight[i];
+}
+
+void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) {
+  std::vector<float> values;
+  for (int row = 0; row < out.rows; ++row) {
+    const int index = rows[row].token - first_token;
+    if (index >= 0 && index < table.rows) {
+      read_row(table, index, values);
+    } else {
+      values.assign(out.cols, 0);
+    }
+    write_row(values, out, row);
+  }
+}
+
+void add_norm(ThreadPool& pool, const NormArgs& args) {
+  pool.run(args.out.rows, [&](int row) {
+    thread_local std::vector<float> buffer;
+    const int source = args.source_rows != nullptr ? args.source_rows[row] : row;
+    const std::span values = read_row(args.delta, source, buffer);
+    auto* residual = args.residual.row<float>(source);
+    if (!args.starts_residual) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] += residual[i];
+    }
+    if (args.source_rows == nullptr) std::ranges::copy(values, residual);
+    normalize(values, args.weight, args.epsilon);
+    write_row(values, args.out, row);
+  });
+}
+
+void convert(ThreadPool& pool, const Matrix& in, const Matrix& out, const int32_t* source_rows) {
+  pool.run(out.rows, [&](int row) {
+    thread_local std::vector<float> buffer;
+    const int source = source_rows != nullptr ? source_rows[row] : row;
+    if (in.dtype == out.dtype && in.dtype != DType::FP8) {
+      std::memmove(out.row(row), in.row(source), static_cast<size_t>(in.cols) * size_of(in.dtype));
+    } else {
+      write_row(read_row(in, source, buffer), out, row);
+    }
+  });
+}
+
+}  // namespace gorgon::cpu
