@@ -1,0 +1,1 @@
+gorgon_test(cpu LINKS gorgon_cpu hwy::hwy)
