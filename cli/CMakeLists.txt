@@ -1,1 +1,6 @@
-gorgon_library(cli LINKS gorgon_worker gorgon_coordinator)
+gorgon_library(cli LINKS gorgon_worker gorgon_coordinator gorgon_cpu)
+if(GORGON_HAS_CUDA)
+  target_link_libraries(gorgon_cli PUBLIC gorgon_cuda)
+endif()
+target_compile_definitions(gorgon_cli PRIVATE GORGON_VERSION="${PROJECT_VERSION}")
+add_subdirectory(main)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,7 +18,7 @@ struct EngineFlags {
   std::string model;  // A folder or a hub name, like the next two.
   std::string tokenizer;
   std::string heads;
-  std::filesystem::path chat_template;
+  std::string chat_template;
   std::optional<std::vector<DrafterKind>> drafters;  // Unset: Medusa if there are heads, else n-grams.
 
   Device device = Device::Auto;
