@@ -36,4 +36,23 @@ MedusaWeights random_medusa_weights(int head_count, bool own_projections, const 
                                     const Shard& shard, const Precision& precision, const Matrix& lm_head,
                                     Arena& arena);
 
+// What decides the size of a set of heads.
+struct MedusaShape {
+  int heads = 0;
+  int blocks = 1;
+  int own_projections = 0;   // 0: the model's lm_head serves; 1: one for all heads; else one for each.
+  int draft_vocab_size = 0;  // 0: the model's.
+  bool fp8 = false;          // As stored.
+};
+
+// The shape that load_medusa_weights() would give, from the files' headers.
+MedusaShape read_medusa_shape(const std::filesystem::path& heads, int head_count, const ModelConfig& config);
+
+// The shape that random_medusa_weights() gives.
+MedusaShape random_medusa_shape(int head_count, bool own_projections, const ModelConfig& config);
+
+// The backend memory that such heads take.
+size_t medusa_bytes(const MedusaShape& shape, const ModelConfig& config, const Shard& shard,
+                    const Precision& precision);
+
 }  // namespace gorgon

@@ -1,1 +1,1 @@
-gorgon_library(model LINKS gorgon_comm)
+gorgon_library(model LINKS gorgon_checkpoint gorgon_comm)

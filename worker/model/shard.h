@@ -18,6 +18,8 @@ struct Shard {
   Range vocab;  // split_range(vocab_size, kVocabUnit, ranks, rank); never empty.
 };
 
+int most_ranks(const ModelConfig& config);
+
 // Throws InputError if the model cannot be split that many ways.
 Shard shard_of(const ModelConfig& config, int rank, int ranks);
 

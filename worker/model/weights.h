@@ -46,4 +46,7 @@ ModelWeights load_weights(const std::filesystem::path& model, const ModelConfig&
 ModelWeights random_weights(const ModelConfig& config, const Shard& shard, const Precision& precision,
                             Arena& arena);
 
+// The backend memory that either of them takes.
+size_t weight_bytes(const ModelConfig& config, const Shard& shard, const Precision& precision);
+
 }  // namespace gorgon

@@ -1,0 +1,66 @@
+#include "core/quantization_config.h"
+
+#include <fmt/core.h>
+
+namespace gorgon {
+namespace {
+
+[[noreturn]] void refuse_scheme(const JsonField& field, std::string_view scheme) {
+  field.refuse(fmt::format(
+      "asks for {} quantization; only FP8 with a scale for each tensor or row is supported", scheme));
+}
+
+// Takes ModelOpt's name for a scheme, or compressed-tensors' description. False if there is none.
+bool is_fp8(const JsonField& scheme) {
+  if (!scheme) return false;
+  if (scheme.is_text()) {
+    const std::string name = scheme.text();
+    if (name == "none") return false;
+    if (name != "FP8" && name != "FP8_PER_CHANNEL_PER_TOKEN") refuse_scheme(scheme, name);
+    return true;
+  }
+  const std::string type =
+      fmt::format("{}{}", scheme["type"].text_or("int"), scheme["num_bits"].integer(1, 64));
+  if (type != "float8") refuse_scheme(scheme, type);
+  const std::string strategy = scheme["strategy"].text_or("tensor");
+  if (strategy != "tensor" && strategy != "channel") refuse_scheme(scheme, strategy + " FP8");
+  if (!scheme["symmetric"].boolean_or(true)) refuse_scheme(scheme, "asymmetric FP8");
+  return true;
+}
+
+bool has_fp8_groups(const JsonField& json) {
+  if (!json["transform_config"].keys().empty()) refuse_scheme(json["transform_config"], "rotated");
+  const JsonField sparsity = json["sparsity_config"]["format"];
+  if (sparsity.text_or("dense") != "dense") refuse_scheme(sparsity, sparsity.text());
+  const JsonField groups = json["config_groups"];
+  bool found = false;
+  for (const std::string& group : groups.keys()) found = is_fp8(groups[group]["weights"]) || found;
+  return found;
+}
+
+bool has_fp8_weights(const JsonField& json) {
+  if (const JsonField algorithm = json["quant_algo"]) return is_fp8(algorithm);
+  const JsonField method = json["quant_method"];
+  const std::string name = method.text_or(json["load_in_4bit"] ? "bitsandbytes" : "compressed-tensors");
+  if (name == "compressed-tensors" || name == "modelopt") return has_fp8_groups(json);
+  if (name != "fp8" && name != "fbgemm_fp8") refuse_scheme(method, name);
+  if (const JsonField block = json["weight_block_size"]) refuse_scheme(block, "block FP8");
+  return true;
+}
+
+}  // namespace
+
+Quantization read_quantization(const JsonField& config, const JsonField& modelopt_config) {
+  Quantization found;
+  for (const JsonField& json :
+       {modelopt_config["quantization"], config["quantization_config"], config["compression_config"]}) {
+    found.fp8_weights = has_fp8_weights(json) || found.fp8_weights;
+    found.fp8_kv = is_fp8(json["kv_cache_quant_algo"].otherwise(json["kv_cache_scheme"])) || found.fp8_kv;
+  }
+  // MLX keeps its settings under a key of its own.
+  if (const JsonField other = config["quantization"]; other && !other.is_text() && other["bits"])
+    refuse_scheme(other, "MLX");
+  return found;
+}
+
+}  // namespace gorgon

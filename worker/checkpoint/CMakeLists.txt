@@ -1,0 +1,1 @@
+gorgon_library(checkpoint LINKS gorgon_kernels)

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace gorgon {
+
+// The rows that a rank takes from one tensor.
+struct TensorPart {
+  std::string tensor;
+  int whole_rows = 0;
+  Range rows;
+};
+
+int total_rows(const std::vector<TensorPart>& parts);
+
+enum class MatrixKind {
+  Table,   // Never FP8.
+  Linear,  // May be FP8.
+  Gated,   // A linear one whose two parts alternate, by gate_row() and up_row().
+};
+
+// One of a rank's matrices: parts of tensors of the same width, one below the other.
+struct MatrixSpec {
+  MatrixKind kind = MatrixKind::Linear;
+  std::vector<TensorPart> parts;
+  int whole_cols = 0;
+  Range cols;
+  std::span<const TokenId> row_map = {};  // If set, the parts' ranges index this list of rows.
+};
+
+// The types in which matrices end up.
+struct WeightTypes {
+  DType plain = DType::BF16;
+  bool fp8 = false;  // For those that may be.
+
+  DType of(const MatrixSpec& spec) const {
+    return fp8 && spec.kind != MatrixKind::Table ? DType::FP8 : plain;
+  }
+};
+
+enum class VectorKind { Norm, Bias, OptionalBias };
+
+// A model describes its weights once, by asking for each. The answers come from a checkpoint, from a
+// random generator, or from a counter of bytes.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  virtual Matrix matrix(const MatrixSpec& spec) = 0;
+  virtual const float* vector(VectorKind kind, const std::vector<TensorPart>& parts) = 0;
+  // The first of these tensors that exists, or 1.
+  virtual float scale(const std::vector<std::string>& /*tensors*/) { return 1; }
+};
+
+// Matrices that keep the variance of their input, norms of ones, and biases of zeros. Ranks that hold the
+// same part of a matrix get the same values.
+class RandomSource : public WeightSource {
+ public:
+  RandomSource(WeightTypes types, Arena& arena) : types_(types), arena_(&arena) {}
+
+  Matrix matrix(const MatrixSpec& spec) override;
+  const float* vector(VectorKind kind, const std::vector<TensorPart>& parts) override;
+
+ private:
+  WeightTypes types_;
+  Arena* arena_;
+};
+
+// Gives nothing, and adds up what the others would allocate.
+class ByteCounter : public WeightSource {
+ public:
+  explicit ByteCounter(WeightTypes types) : types_(types) {}
+
+  Matrix matrix(const MatrixSpec& spec) override;
+  const float* vector(VectorKind kind, const std::vector<TensorPart>& parts) override;
+  size_t bytes() const { return bytes_; }
+
+ private:
+  WeightTypes types_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace gorgon

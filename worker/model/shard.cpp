@@ -1,0 +1,55 @@
+#include "worker/model/shard.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/errors.h"
+
+namespace gorgon {
+namespace {
+
+constexpr int kChannelUnit = 16;
+
+void deal_heads(const ModelConfig& config, Shard& shard) {
+  const int group_size = config.query_heads / config.kv_heads;
+  if (shard.ranks <= config.kv_heads) {
+    shard.kv_heads = split_range(config.kv_heads, 1, shard.ranks, shard.rank);
+    shard.query_heads = {shard.kv_heads.begin * group_size, shard.kv_heads.end * group_size};
+    return;
+  }
+  for (int kv_head = 0; kv_head < config.kv_heads; ++kv_head) {
+    const Range holders = split_range(shard.ranks, 1, config.kv_heads, kv_head);
+    if (!holders.contains(shard.rank)) continue;
+    const Range part = split_range(group_size, 1, holders.size(), shard.rank - holders.begin);
+    shard.kv_heads = {kv_head, kv_head + 1};
+    shard.query_heads = {kv_head * group_size + part.begin, kv_head * group_size + part.end};
+  }
+}
+
+}  // namespace
+
+int most_ranks(const ModelConfig& config) {
+  return std::min(
+      {config.query_heads, config.mlp_size / kChannelUnit, ceil_div(config.vocab_size, kVocabUnit)});
+}
+
+Shard shard_of(const ModelConfig& config, int rank, int ranks) {
+  if (config.mlp_size % kChannelUnit != 0) {
+    throw InputError(fmt::format("the model's intermediate_size is {}; it must be a multiple of {}",
+                                 config.mlp_size, kChannelUnit));
+  }
+  if (ranks < 1 || ranks > most_ranks(config)) {
+    throw InputError(fmt::format("this model, with {} query heads, runs on 1 to {} ranks, not on {}",
+                                 config.query_heads, most_ranks(config), ranks));
+  }
+  Shard shard;
+  shard.rank = rank;
+  shard.ranks = ranks;
+  deal_heads(config, shard);
+  shard.mlp = split_range(config.mlp_size, kChannelUnit, ranks, rank);
+  shard.vocab = split_range(config.vocab_size, kVocabUnit, ranks, rank);
+  return shard;
+}
+
+}  // namespace gorgon
