@@ -17,7 +17,7 @@ struct TensorPart {
 
 int total_rows(const std::vector<TensorPart>& parts);
 
-enum class MatrixKind {
+enum class MatrixKind : uint8_t {
   Table,   // Never FP8.
   Linear,  // May be FP8.
   Gated,   // A linear one whose two parts alternate, by gate_row() and up_row().
@@ -42,7 +42,7 @@ struct WeightTypes {
   }
 };
 
-enum class VectorKind { Norm, Bias, OptionalBias };
+enum class VectorKind : uint8_t { Norm, Bias, NoBias };  // The last is zeros, whatever is stored.
 
 // A model describes its weights once, by asking for each. The answers come from a checkpoint, from a
 // random generator, or from a counter of bytes.

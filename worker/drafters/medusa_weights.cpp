@@ -1,38 +1,52 @@
 #include "worker/drafters/medusa_weights.h"
 
+#include <fmt/core.h>
+
+#include "worker/checkpoint/checkpoint_source.h"
 #include "worker/checkpoint/medusa_layout.h"
-#include "worker/checkpoint/weight_source.h"
 
 namespace gorgon {
 namespace {
 
-// `kept_rows` is set if the projections are stored whole, though the vocabulary is truncated.
-MedusaWeights gather_heads(WeightSource& source, const MedusaShape& shape, const MedusaNames& names,
-                           const ModelConfig& config, const Shard& shard, const Matrix& lm_head,
-                           std::span<const TokenId> kept_rows = {}) {
+MedusaWeights gather_heads(WeightSource& source, const MedusaLayout& layout, const ModelConfig& config,
+                           const Shard& shard, const Matrix& lm_head) {
   const int hidden = config.hidden_size;
   const Range all{0, hidden};
   MedusaWeights weights;
-  weights.heads = shape.heads;
-  weights.draft_vocab_size = shape.draft_vocab_size > 0 ? shape.draft_vocab_size : config.vocab_size;
-  for (int block = 0; block < shape.blocks; ++block) {
+  weights.heads = layout.heads;
+  for (int block = 0; block < layout.blocks; ++block) {
     const auto of_every_head = [&](const std::string& leaf) {
-      std::vector<TensorPart> parts(shape.heads);
-      for (int head = 0; head < shape.heads; ++head)
-        parts[head] = {names.block(head, block, leaf), hidden, all};
+      std::vector<TensorPart> parts(layout.heads);
+      for (int head = 0; head < layout.heads; ++head)
+        parts[head] = {layout.block_tensor(head, block, leaf), hidden, all};
       return parts;
     };
-    weights.blocks.push_back({source.matrix({MatrixKind::Linear, of_every_head("weight"), hidden, all}),
-                              source.vector(VectorKind::OptionalBias, of_every_head("bias"))});
+    weights.blocks.push_back(
+        {source.matrix({MatrixKind::Linear, of_every_head("weight"), hidden, all}),
+         source.vector(layout.biased ? VectorKind::Bias : VectorKind::NoBias, of_every_head("bias"))});
   }
-  const int stored_rows = kept_rows.empty() ? weights.draft_vocab_size : config.vocab_size;
+
+  weights.draft_vocab_size =
+      layout.token_map.empty() ? config.vocab_size : static_cast<int>(layout.token_map.size());
   const Range vocab = split_range(weights.draft_vocab_size, kVocabUnit, shard.ranks, shard.rank);
-  for (int head = 0; head < shape.own_projections; ++head) {
-    const TensorPart part{names.projection(head, shape.blocks), stored_rows, vocab};
-    weights.projections.push_back(source.matrix({MatrixKind::Linear, {part}, hidden, all, kept_rows}));
+  const int stored_rows = layout.whole_projections ? config.vocab_size : weights.draft_vocab_size;
+  const auto row_map = layout.whole_projections ? std::span(layout.token_map) : std::span<const TokenId>();
+  for (const std::string& tensor : layout.projections) {
+    weights.projections.push_back(
+        source.matrix({MatrixKind::Linear, {{tensor, stored_rows, vocab}}, hidden, all, row_map}));
   }
-  if (shape.own_projections == 0) weights.projections = {lm_head};
+  if (layout.projections.empty()) weights.projections = {lm_head};
   return weights;
+}
+
+// For heads that are in no file.
+MedusaLayout layout_like(const MedusaShape& shape) {
+  MedusaLayout layout;
+  layout.heads = shape.heads;
+  layout.blocks = shape.blocks;
+  for (int head = 0; head < shape.own_projections; ++head) layout.projections.push_back(std::to_string(head));
+  layout.token_map.resize(shape.draft_vocab_size);
+  return layout;
 }
 
 WeightTypes types_of(const MedusaShape& shape, const Precision& precision) {
@@ -41,9 +55,26 @@ WeightTypes types_of(const MedusaShape& shape, const Precision& precision) {
 
 }  // namespace
 
-MedusaShape random_medusa_shape(int head_count, bool own_projections, const ModelConfig& config) {
-  return {
-      .heads = head_count, .own_projections = own_projections ? head_count : 0, .fp8 = config.fp8_weights};
+bool has_medusa_heads(const std::filesystem::path& model) {
+  const std::filesystem::path file = find_checkpoint(model, CheckpointOf::Heads);
+  return !file.empty() && holds_medusa_heads(Checkpoint(file, CheckpointOf::Heads));
+}
+
+MedusaWeights load_medusa_weights(const std::filesystem::path& heads, int head_count,
+                                  const ModelConfig& config, const Shard& shard, const Precision& precision,
+                                  const Matrix& lm_head, Arena& arena) {
+  const Checkpoint checkpoint(heads, CheckpointOf::Heads);
+  const MedusaLayout layout = detect_medusa_layout(checkpoint, head_count, config);
+  const auto mapped_tokens = static_cast<int>(layout.token_map.size());
+  if (mapped_tokens > 0 && ceil_div(mapped_tokens, kVocabUnit) < shard.ranks) {
+    checkpoint.refuse(fmt::format("its vocabulary of {} tokens is too small to split over {} ranks",
+                                  mapped_tokens, shard.ranks));
+  }
+  CheckpointSource source(checkpoint, {precision.weights, precision.quantize}, arena);
+  MedusaWeights weights = gather_heads(source, layout, config, shard, lm_head);
+  if (mapped_tokens > 0) weights.token_map = arena.copy_of(layout.token_map);
+  source.fill_matrices("Loading Medusa heads");
+  return weights;
 }
 
 MedusaWeights random_medusa_weights(int head_count, bool own_projections, const ModelConfig& config,
@@ -51,13 +82,25 @@ MedusaWeights random_medusa_weights(int head_count, bool own_projections, const 
                                     Arena& arena) {
   const MedusaShape shape = random_medusa_shape(head_count, own_projections, config);
   RandomSource source(types_of(shape, precision), arena);
-  return gather_heads(source, shape, {}, config, shard, lm_head);
+  return gather_heads(source, layout_like(shape), config, shard, lm_head);
+}
+
+MedusaShape read_medusa_shape(const std::filesystem::path& heads, int head_count, const ModelConfig& config) {
+  const MedusaLayout layout =
+      detect_medusa_layout(Checkpoint(heads, CheckpointOf::Heads), head_count, config);
+  return {layout.heads, layout.blocks, static_cast<int>(layout.projections.size()),
+          static_cast<int>(layout.token_map.size()), layout.fp8};
+}
+
+MedusaShape random_medusa_shape(int head_count, bool own_projections, const ModelConfig& config) {
+  return {
+      .heads = head_count, .own_projections = own_projections ? head_count : 0, .fp8 = config.fp8_weights};
 }
 
 size_t medusa_bytes(const MedusaShape& shape, const ModelConfig& config, const Shard& shard,
                     const Precision& precision) {
   ByteCounter counter(types_of(shape, precision));
-  gather_heads(counter, shape, {}, config, shard, {});
+  gather_heads(counter, layout_like(shape), config, shard, {});
   return counter.bytes() + shape.draft_vocab_size * sizeof(TokenId);
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "worker/checkpoint/weight_source.h"
+#include "worker/checkpoint/checkpoint_source.h"
 
 namespace gorgon {
 namespace {
@@ -79,6 +79,19 @@ WeightTypes types_of(const ModelConfig& config, const Precision& precision) {
 }
 
 }  // namespace
+
+ModelWeights load_weights(const std::filesystem::path& model, const ModelConfig& config, const Shard& shard,
+                          const Precision& precision, Arena& arena) {
+  const Checkpoint checkpoint(model, CheckpointOf::Model);
+  // Of two tied tensors, a writer may have kept either.
+  const bool kept_lm_head =
+      config.tied_embeddings && checkpoint.find(kEmbedding) == nullptr && checkpoint.find(kLmHead) != nullptr;
+  CheckpointSource source(checkpoint, {precision.weights, precision.quantize}, arena);
+  ModelWeights weights = gather_model(source, config, shard, kept_lm_head ? kLmHead : kEmbedding);
+  source.warn_of_unused("model.layers.");
+  source.fill_matrices("Loading weights");
+  return weights;
+}
 
 ModelWeights random_weights(const ModelConfig& config, const Shard& shard, const Precision& precision,
                             Arena& arena) {
