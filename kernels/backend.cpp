@@ -8,7 +8,10 @@
 
 namespace gorgon {
 
-void* Arena::bytes(size_t count) { return buffers_.emplace_back(backend_->allocate(count)).get(); }
+void* Arena::bytes(size_t count) {
+  total_bytes_ += count;
+  return buffers_.emplace_back(backend_->allocate(count)).get();
+}
 
 size_t Arena::matrix_bytes(int rows, int cols, DType dtype) {
   const size_t scale_bytes = dtype == DType::FP8 ? sizeof(float) : 0;

@@ -61,6 +61,7 @@ class Backend {
   // Runs `work`, or a recording of an earlier call with the same key, which must have queued the very
   // same operators. `work` may not upload, download or allocate. Returns true if it recorded now.
   virtual bool replay(uint64_t key, const std::function<void()>& work) = 0;
+  virtual void forget_recordings() noexcept {}
 
   // Sizes the backend's own scratch memory for attention over this many rows.
   virtual void reserve_attention(int rows, int query_heads, int head_dim) = 0;
@@ -103,12 +104,14 @@ class Arena {
   static size_t matrix_bytes(int rows, int cols, DType dtype);
 
   Backend& backend() const { return *backend_; }
+  size_t total_bytes() const { return total_bytes_; }
 
  private:
   void* bytes(size_t count);
 
   Backend* backend_;
   std::vector<Buffer> buffers_;
+  size_t total_bytes_ = 0;
 };
 
 // These wait for the backend, so they serve loading, tools and tests. Values are dense, row by row.

@@ -105,7 +105,8 @@ struct CutoffSearch {
   static constexpr int kDigitBits = GapScale::kBits / 2;
   static constexpr int kBins = 1 << kDigitBits;
   static constexpr int kGroup = 64;
-  // A weight is added in two halves, so that 2^18 tokens fit 32-bit counters.
+  // A weight is added in two halves, so that this many fit 32-bit counters.
+  static constexpr int kMaxCount = (1 << 19) - 1;
   static constexpr int kHalfBits = 13;
   static constexpr float kUnitMass = 0x1p26F;
 

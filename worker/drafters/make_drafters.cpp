@@ -1,0 +1,88 @@
+#include "worker/drafters/make_drafters.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "worker/drafters/medusa_drafter.h"
+#include "worker/drafters/ngram_drafter.h"
+
+namespace gorgon {
+namespace {
+
+constexpr int kRandomHeads = 4;
+
+int max_drafts(const WorkerOptions& options) {
+  if (options.max_draft_len < 0 || options.max_draft_len >= kMaxTreeNodes) {
+    throw InputError(fmt::format("--max-draft-len is {}, but must be from 1 to {}", options.max_draft_len,
+                                 kMaxTreeNodes - 1));
+  }
+  return options.max_draft_len == 0 ? kMaxTreeNodes - 1 : options.max_draft_len;
+}
+
+MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
+  if (!options.heads.empty()) {
+    return load_medusa_weights(options.heads, options.medusa_heads, model.config(), model.shard(),
+                               model.precision(), model.lm_head(), arena);
+  }
+  if (!options.random_weights)
+    throw InputError("--drafter medusa needs --heads; `gorgon train-heads` makes some");
+  return random_medusa_weights(options.medusa_heads == 0 ? kRandomHeads : options.medusa_heads,
+                               options.own_head_projections, model.config(), model.shard(), model.precision(),
+                               model.lm_head(), arena);
+}
+
+// The stored tree was made for all heads, so it loses its deep nodes if fewer are used.
+MedusaTree without_nodes_below(const MedusaTree& tree, int depth) {
+  MedusaTree kept;
+  std::vector<int> places;
+  for (TreeNode node : tree) {
+    places.push_back(static_cast<int>(kept.size()));
+    if (node.depth > 0) node.parent = places[node.parent];
+    if (node.depth <= depth) kept.push_back(node);
+  }
+  return kept;
+}
+
+MedusaTree medusa_tree(const WorkerOptions& options, int heads) {
+  const std::filesystem::path stored = options.heads / "medusa_choices.json";
+  MedusaTree tree;
+  if (!options.medusa_choices.empty()) {
+    tree = read_medusa_choices(options.medusa_choices, heads);
+  } else if (!options.heads.empty() && std::filesystem::exists(stored)) {
+    tree = without_nodes_below(
+        read_medusa_choices(stored, options.medusa_heads == 0 ? heads : kMaxDraftDepth), heads);
+  } else {
+    tree = best_tree(typical_accuracies(heads), kMaxTreeNodes - 1);
+  }
+  if (tree.size() == 1) throw InputError("medusa_choices is empty; for plain decoding, use --drafter none");
+  tree.resize(std::min<size_t>(tree.size(), max_drafts(options) + 1));
+  return tree;
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
+                                                    int max_sequences, Arena& weights, Arena& workspace,
+                                                    Collectives& collectives) {
+  const auto wanted = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
+  if (wanted(DrafterKind::Eagle3))
+    throw InputError("--drafter eagle3 is not supported yet; use medusa or ngram");
+
+  std::vector<std::unique_ptr<Drafter>> drafters;
+  if (wanted(DrafterKind::Medusa)) {
+    MedusaWeights heads = medusa_weights(options, model, weights);
+    MedusaTree tree = medusa_tree(options, heads.heads);
+    drafters.push_back(std::make_unique<MedusaDrafter>(std::move(heads), std::move(tree), model,
+                                                       max_sequences, workspace, collectives));
+  }
+  if (wanted(DrafterKind::Ngram)) {
+    drafters.push_back(std::make_unique<NgramDrafter>(
+        workspace.backend(), drafters.empty() ? std::vector{1.0F} : drafters.back()->node_chances(),
+        max_drafts(options)));
+  }
+  return drafters;
+}
+
+}  // namespace gorgon

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "worker/drafters/drafter.h"
+#include "worker/model/model.h"
+#include "worker/worker_options.h"
+
+namespace gorgon {
+
+// In the order in which they must propose. Throws InputError.
+std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
+                                                    int max_sequences, Arena& weights, Arena& workspace,
+                                                    Collectives& collectives);
+
+}  // namespace gorgon

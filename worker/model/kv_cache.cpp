@@ -1,0 +1,31 @@
+#include "worker/model/kv_cache.h"
+
+namespace gorgon {
+namespace {
+
+KvLayer layout_of(const ModelConfig& config, const Shard& shard, DType dtype) {
+  return {.dtype = dtype, .kv_heads = shard.kv_heads.size(), .head_dim = config.head_dim};
+}
+
+}  // namespace
+
+KvCache::KvCache(const ModelConfig& config, const Shard& shard, DType dtype, int pages, Arena& arena)
+    : layout_(layout_of(config, shard, dtype)) {
+  words_.layers = config.layer_count;
+  words_.vectors = 2 * layout_.kv_heads;
+  words_.vector_words = config.head_dim * size_of(dtype) / static_cast<int>(sizeof(uint32_t));
+  words_.layer_words = int64_t{pages} * words_.page_words();
+  words_.words = arena.array<uint32_t>(words_.layers * words_.layer_words);
+}
+
+size_t KvCache::page_bytes(const ModelConfig& config, const Shard& shard, DType dtype) {
+  return layout_of(config, shard, dtype).page_elements() * size_of(dtype) * config.layer_count;
+}
+
+KvLayer KvCache::layer(int index) const {
+  KvLayer layer = layout_;
+  layer.data = words_.page(index, 0);
+  return layer;
+}
+
+}  // namespace gorgon

@@ -1,0 +1,150 @@
+#include "worker/verifier.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "kernels/shared/ops.h"
+
+namespace gorgon {
+namespace {
+
+TokenScore token_score(const RowScore& score) {
+  const auto* end = std::ranges::find(score.top, kNoToken, &TokenLogprob::token);
+  return {score.logprob, {std::begin(score.top), end}};
+}
+
+}  // namespace
+
+Verifier::Verifier(const StepLimits& limits, const BatchBuilder& builder, Arena& arena,
+                   Collectives& collectives)
+    : backend_(&arena.backend()),
+      collectives_(&collectives),
+      builder_(&builder),
+      vocab_(limits.vocab_size, collectives),
+      shard_logits_(vocab_.allocate_logits(limits.max_sampled_rows, arena)),
+      processed_(arena.matrix(limits.max_sampled_rows, limits.vocab_size, DType::F32)),
+      draft_logits_(arena.matrix(kMaxDraftLogitRows, limits.vocab_size, DType::F32)),
+      winners_(static_cast<size_t>(limits.max_sampled_rows) * ceil_div(limits.vocab_size, kVocabTile), arena,
+               collectives),
+      distributions_(arena.array<Distribution>(limits.max_sampled_rows)),
+      outcomes_(arena.array<Outcome>(limits.max_sampled_rows)),
+      scores_(arena.array<RowScore>(limits.max_sampled_rows)),
+      verdicts_(arena.array<Verdict>(limits.slot_count)),
+      last_rows_(arena.array<int32_t>(limits.slot_count)) {
+  if (collectives.size() > 1) {
+    gathered_logits_ = vocab_.allocate_logits(collectives.size() * limits.max_sampled_rows, arena);
+    whole_logits_ = arena.matrix(limits.max_sampled_rows, limits.vocab_size, DType::F32);
+  }
+  for (Readback& readback : readbacks_) {
+    readback.outcomes = backend_->allocate_host(limits.max_sampled_rows * sizeof(Outcome));
+    readback.scores = backend_->allocate_host(limits.max_sampled_rows * sizeof(RowScore));
+  }
+}
+
+SamplingNeeds Verifier::stage(const StepPlan& plan) {
+  const size_t vocab = draft_logits_.cols;
+  const auto draft_rows = static_cast<int>(plan.draft_logits.size() / vocab);
+  SamplingNeeds needs{.whole_logits = draft_rows > 0};
+  int sampled_rows = 0;
+  for (const Segment& segment : plan.segments) {
+    if (segment.sampled_rows == 0) continue;
+    sampled_rows += segment.sampled_rows;
+    needs.whole_logits |= needs_whole_logits(builder_->sampler(segment.slot));
+    needs.scores |= is_scored(builder_->sampler(segment.slot));
+  }
+  if (draft_rows > kMaxDraftLogitRows || sampled_rows > shard_logits_.rows) {
+    throw std::logic_error("a plan samples more rows than the step limits allow");
+  }
+  for (int row = 0; row < draft_rows; ++row) {
+    backend_->upload(draft_logits_.row(row), plan.draft_logits.data() + row * vocab, vocab * sizeof(float));
+  }
+  return needs;
+}
+
+DraftContext Verifier::verify(const Batch& batch, const Matrix& hidden, const Matrix& lm_head,
+                              const KvCache& cache, SamplingNeeds needs) {
+  const SlotTable& table = builder_->table();
+  Matrix logits = shard_logits_.first(hidden.rows);
+  const Matrix processed = needs.whole_logits ? processed_.first(hidden.rows) : Matrix{};
+  if (hidden.rows > 0) {
+    backend_->linear(hidden, lm_head, logits);
+    if (needs.whole_logits) logits = whole_logits(logits);
+    choose_tokens(logits, processed);
+  }
+  backend_->run({Verify{.table = table,
+                        .segments = builder_->segments(),
+                        .segment_count = batch.segment_count(),
+                        .processed = processed,
+                        .distributions = distributions_,
+                        .sampled = builder_->sampled(),
+                        .outcomes = outcomes_,
+                        .verdicts = verdicts_,
+                        .last_rows = last_rows_}});
+  if (needs.scores) {
+    backend_->run(
+        {ScoreRows{table, builder_->sampled(), outcomes_, distributions_, logits, processed, scores_}});
+  }
+  if (batch.trees.longest > 1) {
+    backend_->run({CompactKv{cache.words(), batch.segments, verdicts_, batch.trees.segments.size()}});
+  }
+  return {table, builder_->segments(), verdicts_, batch.segment_count(), hidden, last_rows_};
+}
+
+Matrix Verifier::whole_logits(const Matrix& shard) {
+  const int ranks = collectives_->size();
+  if (ranks == 1) return shard;
+  const Matrix whole = whole_logits_.first(shard.rows);
+  collectives_->all_gather(shard.data, gathered_logits_.data, shard.rows * shard.row_bytes());
+  backend_->run({JoinShards{gathered_logits_.first(ranks * shard.rows), whole, ranks, kVocabUnit}});
+  return whole;
+}
+
+void Verifier::choose_tokens(const Matrix& logits, const Matrix& processed) {
+  const bool whole = processed.data != nullptr;
+  const int tiles = whole ? ceil_div(logits.cols, kVocabTile) : vocab_.tiles();
+  backend_->run({DrawFromTiles{.table = builder_->table(),
+                               .sampled = builder_->sampled(),
+                               .logits = logits,
+                               .first_token = whole ? 0 : vocab_.mine.begin,
+                               .tiles = tiles,
+                               .processed = processed,
+                               .winners = winners_.mine()}});
+  backend_->run({ChooseTokens{
+      .table = builder_->table(),
+      .sampled = builder_->sampled(),
+      .row_count = logits.rows,
+      .winners = whole ? winners_.mine() : winners_.gather(static_cast<size_t>(logits.rows) * tiles),
+      .parts = whole ? 1 : collectives_->size(),
+      .tiles = tiles,
+      .processed = processed,
+      .draft_logits = draft_logits_,
+      .outcomes = outcomes_,
+      .distributions = distributions_}});
+}
+
+void Verifier::start_readback(int readback, const Batch& batch, SamplingNeeds needs) {
+  if (batch.sampled_count == 0) return;
+  const Readback& host = readbacks_.at(readback);
+  backend_->download(host.outcomes.get(), outcomes_, batch.sampled_count * sizeof(Outcome));
+  if (needs.scores) backend_->download(host.scores.get(), scores_, batch.sampled_count * sizeof(RowScore));
+}
+
+std::vector<SegmentResult> Verifier::results(int readback, const std::vector<Segment>& segments,
+                                             const std::vector<SamplerSettings>& samplers) const {
+  const auto* outcome = static_cast<const Outcome*>(readbacks_.at(readback).outcomes.get());
+  const auto* score = static_cast<const RowScore*>(readbacks_.at(readback).scores.get());
+  std::vector<SegmentResult> results(segments.size());
+  for (size_t index = 0; index < segments.size(); ++index) {
+    SegmentResult& result = results[index];
+    // Parents come before their children, so the kept rows are already in the order of the path.
+    for (int row = 0; row < segments[index].sampled_rows; ++row, ++outcome, ++score) {
+      if (outcome->kept == 0) continue;
+      result.tokens.push_back(outcome->token);
+      if (segments[index].kind == SegmentKind::Tree && row > 0) result.accepted_nodes.push_back(row);
+      if (is_scored(samplers[index])) result.scores.push_back(token_score(*score));
+    }
+  }
+  return results;
+}
+
+}  // namespace gorgon

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels/shared/sampling_ops.h"
+#include "worker/batch_builder.h"
+#include "worker/drafters/drafter.h"
+#include "worker/model/vocab_gather.h"
+
+namespace gorgon {
+
+// The optional work that some sequence of a step asks for.
+struct SamplingNeeds {
+  bool whole_logits = false;
+  bool scores = false;
+};
+
+// From hidden states to accepted tokens: the one sampler and verifier behind every drafter.
+class Verifier {
+ public:
+  static constexpr int kReadbacks = 2;  // One for each step in flight.
+
+  Verifier(const StepLimits& limits, const BatchBuilder& builder, Arena& arena, Collectives& collectives);
+
+  // Uploads the caller's draft logits, if the plan has any.
+  SamplingNeeds stage(const StepPlan& plan);
+
+  // Queues sampling, verification and the moves of accepted KV. It can be recorded.
+  DraftContext verify(const Batch& batch, const Matrix& hidden, const Matrix& lm_head, const KvCache& cache,
+                      SamplingNeeds needs);
+
+  void start_readback(int readback, const Batch& batch, SamplingNeeds needs);
+  // Once the backend has got that far. `samplers` are the segments' settings.
+  std::vector<SegmentResult> results(int readback, const std::vector<Segment>& segments,
+                                     const std::vector<SamplerSettings>& samplers) const;
+
+  // This rank's share of the latest step's logits.
+  Matrix logits(int rows) const { return shard_logits_.first(rows); }
+
+ private:
+  struct Readback {
+    Buffer outcomes;
+    Buffer scores;
+  };
+
+  Matrix whole_logits(const Matrix& shard);
+  void choose_tokens(const Matrix& logits, const Matrix& processed);
+
+  Backend* backend_;
+  Collectives* collectives_;
+  const BatchBuilder* builder_;
+  VocabSplit vocab_;
+  Matrix shard_logits_;
+  Matrix gathered_logits_;  // These two only with several ranks.
+  Matrix whole_logits_;
+  Matrix processed_;
+  Matrix draft_logits_;
+  GatheredArray<TileWinner> winners_;
+  Distribution* distributions_;
+  Outcome* outcomes_;
+  RowScore* scores_;
+  Verdict* verdicts_;
+  int32_t* last_rows_;
+  std::array<Readback, kReadbacks> readbacks_;
+};
+
+}  // namespace gorgon

@@ -1,0 +1,172 @@
+#include "worker/worker.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <thread>
+
+#include "worker/capacity.h"
+#include "worker/drafters/make_drafters.h"
+#include "worker/verifier.h"
+
+namespace gorgon {
+namespace {
+
+struct PendingStep {
+  std::vector<Segment> segments;
+  std::vector<SamplerSettings> samplers;  // A slot may have a new tenant by the time of collect().
+  int readback = 0;
+  Mark started{};
+  Mark finished{};
+  bool timed = true;
+};
+
+// Everything that decides which operators a step of trees queues.
+uint64_t recording_key(const Batch& batch, SamplingNeeds needs, bool draft) {
+  uint64_t key = 0;
+  for (const int size : {batch.row_count(), batch.segment_count(), batch.trees.longest})
+    key = key << 16 | size;
+  for (const bool flag : {needs.whole_logits, needs.scores, draft})
+    key = key << 1 | static_cast<uint64_t>(flag);
+  return key;
+}
+
+Model load_model(const WorkerOptions& options, const ModelConfig& config, const StepLimits& limits,
+                 Arena& weights, Arena& workspace, Collectives& collectives) {
+  const Shard shard = shard_of(config, collectives.rank(), collectives.size());
+  const Precision precision = choose_precision(options, config, weights.backend().is_gpu());
+  return {config,
+          shard,
+          precision,
+          options.random_weights ? random_weights(config, shard, precision, weights)
+                                 : load_weights(options.model, config, shard, precision, weights),
+          limits.max_rows,
+          slot_positions(limits),
+          workspace,
+          collectives};
+}
+
+}  // namespace
+
+struct Worker::State {
+  WorkerOptions options;
+  Backend& backend;
+  Collectives& collectives;
+  ModelConfig config = read_model_config(options.model);
+  StepLimits limits = choose_limits(options, config, backend.is_gpu());
+  Arena weights{backend};
+  Arena workspace{backend};
+  Arena pages{backend};
+  Model model = load_model(options, config, limits, weights, workspace, collectives);
+  BatchBuilder builder{limits, workspace};
+  Verifier verifier{limits, builder, workspace, collectives};
+  std::vector<std::unique_ptr<Drafter>> drafters =
+      make_drafters(options, model, limits.slot_count, weights, workspace, collectives);
+  std::unique_ptr<KvCache> cache;
+  std::deque<PendingStep> pending;
+  int next_readback = 0;
+
+  State(WorkerOptions worker_options, Backend& device, Collectives& ranks)
+      : options(std::move(worker_options)), backend(device), collectives(ranks) {}
+};
+
+Worker::Worker(const WorkerOptions& options, Backend& backend, Collectives& collectives)
+    : state_(std::make_unique<State>(options, backend, collectives)) {
+  backend.synchronize();
+}
+
+// The recordings point into this worker's memory.
+Worker::~Worker() { state_->backend.forget_recordings(); }
+
+void Worker::add_drafter(std::unique_ptr<Drafter> drafter) { state_->drafters.push_back(std::move(drafter)); }
+
+void Worker::start() {
+  State& state = *state_;
+  const bool gpu = state.backend.is_gpu();
+  // Ranks that share a device must all have loaded before any of them looks at what is free.
+  state.collectives.minimum(0);
+  const size_t affordable = affordable_pages(state.options, state.backend.free_bytes(), kv_page_bytes(), gpu);
+  fit_pages(state.limits, state.options, state.collectives.minimum(affordable), gpu);
+  state.cache = std::make_unique<KvCache>(state.config, state.model.shard(), state.model.precision().kv,
+                                          state.limits.page_count, state.pages);
+  if (!state.drafters.empty()) state.limits.node_chances = state.drafters.back()->node_chances();
+  if (!gpu) return;
+
+  // Loads the libraries' kernels and lets NCCL connect, which must not happen in a user's request.
+  // Every position of the unedited page table is in page 0.
+  for (const int rows : {1, std::min({state.limits.max_rows, state.limits.max_seq_len, 256})}) {
+    StepPlan plan;
+    plan.admissions.emplace_back().tokens.resize(rows);
+    plan.segments.push_back({.kind = SegmentKind::Chain, .rows = rows});
+    plan.draft = true;
+    submit(plan);
+    collect();
+  }
+}
+
+void Worker::submit(const StepPlan& plan) {
+  State& state = *state_;
+  if (std::ssize(state.pending) == Verifier::kReadbacks)
+    throw std::logic_error("too many steps are in flight");
+  PendingStep& step = state.pending.emplace_back();
+  step.started = state.backend.mark();
+  step.segments = plan.segments;
+  step.readback = state.next_readback;
+  state.next_readback = (state.next_readback + 1) % Verifier::kReadbacks;
+
+  // Prompts come in every size, and are long enough to hide their launches.
+  const bool recorded = state.backend.is_gpu() && plan.segments.back().kind == SegmentKind::Tree;
+  const Batch batch = state.builder.stage(plan, *state.cache, recorded);
+  const SamplingNeeds needs = state.verifier.stage(plan);
+  for (const Segment& segment : plan.segments) step.samplers.push_back(state.builder.sampler(segment.slot));
+
+  const bool draft = plan.draft && batch.sampled_count > 0;
+  const auto work = [&] {
+    state.builder.derive_rows(batch);
+    const Matrix hidden = state.model.forward(batch, *state.cache);
+    const DraftContext verified =
+        state.verifier.verify(batch, hidden, state.model.lm_head(), *state.cache, needs);
+    if (!draft) return;
+    for (const auto& drafter : state.drafters) drafter->propose(verified);
+  };
+  if (recorded) {
+    step.timed = !state.backend.replay(recording_key(batch, needs, draft), work);
+  } else {
+    work();
+  }
+  state.verifier.start_readback(step.readback, batch, needs);
+  step.finished = state.backend.mark();
+}
+
+StepResult Worker::collect() {
+  State& state = *state_;
+  const PendingStep step = std::move(state.pending.at(0));
+  state.pending.pop_front();
+  // Polling, because a blocking wait would never learn of a failed peer. The step's watchdog bounds it.
+  while (!state.backend.reached(step.finished)) {
+    state.collectives.check();
+    std::this_thread::yield();
+  }
+  return {state.verifier.results(step.readback, step.segments, step.samplers),
+          step.timed ? state.backend.seconds_between(step.started, step.finished) : 0};
+}
+
+Matrix Worker::encode(const StepPlan& plan) {
+  const Batch batch = state_->builder.stage(plan, *state_->cache, false);
+  state_->builder.derive_rows(batch);
+  return state_->model.forward(batch, *state_->cache);
+}
+
+const ModelConfig& Worker::config() const { return state_->config; }
+const StepLimits& Worker::limits() const { return state_->limits; }
+const Model& Worker::model() const { return state_->model; }
+const Drafter& Worker::first_drafter() const { return *state_->drafters.at(0); }
+Matrix Worker::logits(int rows) const { return state_->verifier.logits(rows); }
+size_t Worker::weight_bytes() const { return state_->weights.total_bytes(); }
+size_t Worker::workspace_bytes() const { return state_->workspace.total_bytes(); }
+
+size_t Worker::kv_page_bytes() const {
+  return KvCache::page_bytes(state_->config, state_->model.shard(), state_->model.precision().kv);
+}
+
+}  // namespace gorgon
