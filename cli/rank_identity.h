@@ -1,0 +1,13 @@
+#pragma once
+
+#include "comm/world.h"
+#include "kernels/backend.h"
+#include "worker/worker_options.h"
+
+namespace gorgon {
+
+// Ranks that differ would hang or answer nonsense, so this throws InputError on all of them, naming
+// what differs. Files are compared by content, since nodes may keep them under different paths.
+void require_identical_ranks(World& world, const WorkerOptions& options, const Backend& backend);
+
+}  // namespace gorgon

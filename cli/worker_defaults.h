@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/engine_flags.h"
+#include "worker/worker_options.h"
+
+namespace gorgon {
+
+// Downloads what the flags name, and fills in the default heads and drafter. Throws InputError.
+WorkerOptions resolve_worker_options(const EngineFlags& flags);
+
+}  // namespace gorgon
