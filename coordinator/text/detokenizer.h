@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "coordinator/text/tokenizer.h"
 
@@ -22,6 +23,8 @@ class Detokenizer {
   std::string finish();
 
  private:
+  std::string_view visible_bytes(TokenId token) const;
+
   Tokenizer tokenizer_;
   SkipSpecial skip_special_;
   bool strip_space_;

@@ -51,7 +51,7 @@ class Tokenizer {
   std::optional<TokenId> bos() const;
   std::optional<TokenId> eos() const;
 
-  // No token stands for more bytes of text, so an overlong prompt can be refused without encoding it.
+  // The longest token's length, by which a far too long prompt can be refused without encoding it.
   int max_token_bytes() const;
 
   // Whether encoding puts a space before the text, as SentencePiece does, which decoding takes off.
