@@ -18,10 +18,14 @@ void deal_heads(const ModelConfig& config, Shard& shard) {
     shard.query_heads = {shard.kv_heads.begin * group_size, shard.kv_heads.end * group_size};
     return;
   }
-  for (int kv_head = 0; kv_head < config.kv_heads; ++kv_head) {
-    const Range holders = split_range(shard.ranks, 1, config.kv_heads, kv_head);
-    if (!holders.contains(shard.rank)) continue;
-    const Range part = split_range(group_size, 1, holders.size(), shard.rank - holders.begin);
+  // The groups with the fewest holders come first, so that no rank's share is larger than rank 0's.
+  int first_holder = 0;
+  for (int kv_head = 0; first_holder <= shard.rank; ++kv_head) {
+    const int holders = (shard.ranks + kv_head) / config.kv_heads;
+    const int holder = shard.rank - first_holder;
+    first_holder += holders;
+    if (holder >= holders) continue;
+    const Range part = split_range(group_size, 1, holders, holder);
     shard.kv_heads = {kv_head, kv_head + 1};
     shard.query_heads = {kv_head * group_size + part.begin, kv_head * group_size + part.end};
   }

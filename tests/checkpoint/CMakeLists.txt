@@ -1,0 +1,1 @@
+gorgon_test(checkpoint LINKS gorgon_drafters gorgon_cpu)
