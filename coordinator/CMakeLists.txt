@@ -1,2 +1,2 @@
-gorgon_library(coordinator LINKS gorgon_core)
+gorgon_library(coordinator LINKS gorgon_core gorgon_text)
 gorgon_add_subfolders()

@@ -60,15 +60,14 @@ Integer read_integer(const json& given, std::string_view field) {
     if (std::in_range<Integer>(value.get<int64_t>())) return value.get<Integer>();
   } else if (value.is_number_float()) {
     const auto number = value.get<double>();
-    const bool fits = number >= static_cast<double>(Limits::min()) && number < std::ldexp(1.0, Limits::digits);
+    const bool fits =
+        number >= static_cast<double>(Limits::min()) && number < std::ldexp(1.0, Limits::digits);
     if (fits && number == std::trunc(number)) return static_cast<Integer>(number);
   }
   refuse(fmt::format("{} must be an integer from {} to {}", field, Limits::min(), Limits::max()));
 }
 
 }  // namespace
-
-void refuse(const std::string& message) { throw RequestError(ErrorCode::InvalidArgument, message); }
 
 std::string quoted_excerpt(std::string_view word) {
   std::string excerpt(word.substr(0, kMaxExcerptBytes));
@@ -80,7 +79,8 @@ std::string quoted_excerpt(std::string_view word) {
 json parse_request_json(std::string_view text, std::string_view what) {
   check_shape(text, what);
   // The parser would take a NUL for the end of the text.
-  if (text.find('\0') != std::string_view::npos) refuse(fmt::format("{} is not valid JSON: it has a NUL byte", what));
+  if (text.find('\0') != std::string_view::npos)
+    refuse(fmt::format("{} is not valid JSON: it has a NUL byte", what));
   try {
     return json::parse(text);
   } catch (const json::parse_error& error) {

@@ -6,13 +6,13 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "coordinator/validation.h"
+
 // Reading JSON that a client wrote. Every failure is a RequestError with InvalidArgument.
 namespace gorgon {
 
 inline constexpr int kMaxJsonDepth = 32;
 inline constexpr size_t kMaxJsonValues = size_t{4} << 20U;
-
-[[noreturn]] void refuse(const std::string& message);
 
 // A client's own word, cut short and made printable, in quotes, for an error message.
 std::string quoted_excerpt(std::string_view word);

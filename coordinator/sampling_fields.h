@@ -32,8 +32,8 @@ std::span<const SamplingField> sampling_fields();
 const SamplingField* find_sampling_field(std::string_view name);
 
 // Null leaves the field as it is, and one value stands for a list of one. A number, a boolean, a list of
-// numbers or a map may also come as a string that holds its JSON, as it does from flags and from Triton clients.
-// Throws RequestError, naming the field, for a value of the wrong type.
+// numbers or a map may also come as a string that holds its JSON, as it does from flags and from Triton
+// clients. Throws RequestError, naming the field, for a value of the wrong type.
 void set_sampling_field(SamplingParams& params, const SamplingField& field, const nlohmann::json& value);
 
 // The value in the form that set_sampling_field() takes; null if the field is unset.

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace gorgon {
+
+// How many tokens a tree of each size has lately been worth.
+// Every prefix of a draft is a tree, so verifying one size also measures all the smaller ones.
+class AcceptanceEstimate {
+ public:
+  // `sizes` are row counts, rising from 1. `node_chances` stand in for what has not been measured.
+  AcceptanceEstimate(std::span<const int> sizes, std::span<const float> node_chances);
+
+  void observe(int rows, std::span<const int32_t> accepted_nodes);
+
+  // The expected number of accepted drafts, for each size.
+  std::vector<double> accepted_drafts() const;
+
+ private:
+  // The nodes that one size has and the size before it lacks.
+  struct Band {
+    int begin = 0;
+    int end = 0;
+    double prior = 0;
+    double trees = 0;  // These two fade with age.
+    double accepted = 0;
+  };
+
+  std::vector<Band> bands_;
+};
+
+}  // namespace gorgon

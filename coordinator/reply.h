@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/job.h"
+#include "coordinator/text/detokenizer.h"
+
+namespace gorgon {
+
+// Completes one request's updates: adds their text, applies stop strings, counts, and marks the last one.
+// It goes token by token, so the result does not depend on how steps grouped the tokens.
+class Reply {
+ public:
+  Reply(std::shared_ptr<const Job> job, const Tokenizer* tokenizer);
+
+  // Takes the scheduler's update. Adds to `stopped` each choice that a stop string ends.
+  Update finish(Update update, std::vector<int>& stopped);
+
+  // The last update of a request that is cut short.
+  Update abort(const RequestError& error);
+
+ private:
+  struct Choice {
+    std::optional<Detokenizer> detokenizer;
+    std::string held;  // Text that may turn out to begin a stop string.
+    int length = 0;
+    double logprob = 0;
+    bool ended = false;
+  };
+
+  bool add_text(Choice& choice, ChoiceUpdate& update) const;
+  bool release_text(Choice& choice, const std::string& piece, std::string& text) const;
+  void stamp(Update& update);
+
+  std::shared_ptr<const Job> job_;
+  std::vector<Choice> choices_;
+  int open_choices_;
+  bool first_ = true;
+  Usage usage_;
+};
+
+}  // namespace gorgon

@@ -1,0 +1,225 @@
+#include "coordinator/tree_sizer.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace gorgon {
+namespace {
+
+constexpr size_t kSamples = 3;       // The median of these ignores one disturbed step.
+constexpr int kMaxTrialSteps = 16;   // Prompts may keep a trial from being timed.
+constexpr double kTimeShare = 0.01;  // Trials may lose this share of the running time,
+constexpr double kGainShare = 0.2;   // and this share of what speculation has saved.
+constexpr double kMaxCredit = 8;     // In steps, so that a long run does not spend it on a short one.
+constexpr double kCaptureCost = 3;   // What a step that went untimed is taken to have lost, in steps.
+constexpr double kDraftCost = 0.15;  // Of a plain step, until it is measured.
+constexpr double kMargin = 1.03;     // By how much drafts must beat plain decoding.
+constexpr double kHopeless = 0.8;    // Of the best rate.
+constexpr int64_t kFirstPatience = 32;
+constexpr int64_t kMaxPatience = 2048;
+
+// A batch lasts as long as its unluckiest sequence, so each doubling takes this off the drafts' worth.
+constexpr double kStragglerDiscount = 0.03;
+
+// Few sizes, because each needs CUDA graphs of its own.
+std::vector<int> tree_sizes(int whole) {
+  std::vector<int> sizes;
+  for (int rows = 1; rows < whole; rows *= 2) sizes.push_back(rows);
+  sizes.push_back(whole);
+  return sizes;
+}
+
+int level(int count) { return count == 0 ? 0 : 1 + static_cast<int>(std::bit_width(unsigned(count) - 1)); }
+
+std::pair<int, int> key_of(Batch batch) { return {level(batch.others), level(batch.speculating)}; }
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+TreeSizer::TreeSizer(const StepLimits& limits, bool fixed)
+    : fixed_(fixed),
+      row_limit_(std::min(limits.max_rows, limits.max_sampled_rows)),
+      sizes_(tree_sizes(std::min(static_cast<int>(limits.node_chances.size()), row_limit_))),
+      acceptance_(sizes_, limits.node_chances),
+      row_seconds_(std::numeric_limits<double>::max()) {}
+
+int TreeSizer::choose(Batch batch, int row_budget) const {
+  if (fixed_ || sizes_.size() == 1) return sizes_.back();
+  batch.speculating = std::max(batch.speculating, 1);  // A prompt may end in this step.
+  const LoadKey key = key_of(batch);
+  const auto known = loads_.find(key);
+  int option = known != loads_.end() ? known->second.best : estimate_load(batch).best;
+  if (trial_ && key == current_) option = trial_->option;
+  const int fitting = largest_fitting(batch, row_budget);
+  if (option <= fitting) return sizes_[option];
+  // A smaller tree may not earn the cost of drafting.
+  const Load load = known != loads_.end() ? known->second : estimate_load(batch);
+  const std::vector<double> tokens = worth(batch);
+  const std::optional<double> cost = load.options[fitting].cost;
+  return !cost || tokens[fitting] / *cost > tokens[0] / predict_cost(load, 0) ? sizes_[fitting] : 1;
+}
+
+void TreeSizer::observe_tree(int rows, std::span<const int32_t> accepted_nodes) {
+  if (!fixed_) acceptance_.observe(rows, accepted_nodes);
+}
+
+void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seconds) {
+  if (fixed_ || sizes_.size() == 1) return;
+  if (seconds > 0) row_seconds_ = std::min(row_seconds_, seconds / total_rows);
+  const Batch batch = shape.batch;
+  if (batch.speculating == 0) return;
+
+  const LoadKey key = key_of(batch);
+  if (!loads_.contains(key)) loads_.emplace(key, estimate_load(batch));
+  if (std::exchange(current_, key) != key) {
+    recent_units_.clear();
+    unit_ = 0;
+    trial_.reset();
+  }
+  Load& load = loads_.at(key);
+  load.batch = batch;
+  ++load.steps;
+  credit_ += kTimeShare * seconds;
+
+  const int option = static_cast<int>(std::ranges::find(sizes_, shape.tree_rows) - sizes_.begin());
+  const bool verified = option > 0 && shape.trees * 4 >= batch.speculating * 3;
+  const bool timed = seconds > 0 && !shape.has_chains && (option == 0 || verified);
+  const std::vector<double> tokens = worth(batch);
+  if (unit_ > 0 && !shape.has_chains) {
+    // The time that a step's tokens would have taken with another option.
+    const auto time_with = [&](int other) {
+      return tokens[verified ? option : 0] / tokens[other] * predict_cost(load, other) * unit_;
+    };
+    if (option == load.best) {
+      credit_ += kGainShare * std::max(time_with(0) - time_with(option), 0.0);
+    } else {
+      credit_ -= seconds > 0 ? std::max(seconds - time_with(load.best), 0.0) : kCaptureCost * unit_;
+    }
+    credit_ = std::min(credit_, kMaxCredit * unit_);
+  }
+
+  if (trial_) {
+    follow_trial(load, tokens,
+                 timed && option == trial_->option ? std::optional(seconds / unit_) : std::nullopt);
+  } else if (timed && option == load.best) {
+    if (recent_units_.size() == kSamples) recent_units_.erase(recent_units_.begin());
+    recent_units_.push_back(seconds / predict_cost(load, option));
+    if (recent_units_.size() < kSamples) return;
+    unit_ = median(recent_units_);
+    pick_best(load, tokens);
+    if (load.best == option) consider_trial(load, tokens);
+  }
+}
+
+// Borrows from the nearest known load. Extra rows are taken to cost no less in a smaller batch, and
+// more in proportion in a larger one.
+TreeSizer::Load TreeSizer::estimate_load(Batch batch) const {
+  Load load{.batch = batch, .options = std::vector<Option>(sizes_.size())};
+  load.options[0].cost = 1;
+  load.options[0].next_trial = kFirstPatience;
+
+  const LoadKey key = key_of(batch);
+  const Load* nearest = nullptr;
+  int least_distance = std::numeric_limits<int>::max();
+  for (const auto& [other_key, other] : loads_) {
+    const int distance = std::abs(other_key.first - key.first) + std::abs(other_key.second - key.second);
+    if (distance > least_distance) continue;
+    least_distance = distance;
+    nearest = &other;
+  }
+  if (nearest == nullptr) return load;
+
+  const double scale = std::max(1.0, static_cast<double>(batch.speculating) / nearest->batch.speculating);
+  for (size_t option = 1; option < sizes_.size(); ++option) {
+    const std::optional<double> cost = nearest->options[option].cost;
+    if (!cost) continue;
+    // A guess that keeps drafts off must not also keep them from being tried.
+    const double guess = 1 + std::max(*cost / predict_cost(*nearest, 0) - 1, 0.0) * scale;
+    const bool wins = worth(batch)[option] / guess > worth(batch)[0];
+    if (wins) load.options[option].cost = guess;
+  }
+  pick_best(load, worth(batch));
+  return load;
+}
+
+int TreeSizer::largest_fitting(Batch batch, int row_budget) const {
+  const int rows = std::max((row_budget - batch.others) / batch.speculating, 1);
+  return static_cast<int>(std::ranges::upper_bound(sizes_, rows) - sizes_.begin()) - 1;
+}
+
+// Tokens per step for each option, less the margin and the discount that make close calls go to plain
+// decoding.
+std::vector<double> TreeSizer::worth(Batch batch) const {
+  const double share = std::max(1 - kStragglerDiscount * std::log2(batch.speculating), 0.5);
+  std::vector<double> tokens = acceptance_.accepted_drafts();
+  for (double& count : tokens) count = batch.others + batch.speculating * (1 + share * count);
+  tokens[0] *= kMargin;
+  return tokens;
+}
+
+// Without a measurement, errs on the high side: the nearest smaller option's cost, and each further row in
+// full.
+double TreeSizer::predict_cost(const Load& load, int option) const {
+  int known = option;
+  while (!load.options[known].cost) --known;
+  const double cost = load.options[known].cost.value_or(1);
+  if (known == option) return cost;
+  const int more_rows = load.batch.speculating * (sizes_[option] - sizes_[known]);
+  return cost * (known == 0 ? 1 + kDraftCost : 1) + more_rows * row_seconds_ / unit_;
+}
+
+void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {
+  const auto rate = [&](int option) { return tokens[option] / predict_cost(load, option); };
+  load.best = 0;
+  for (int option = 1; option <= largest_fitting(load.batch, row_limit_); ++option) {
+    if (load.options[option].cost && rate(option) > rate(load.best)) load.best = option;
+  }
+}
+
+void TreeSizer::consider_trial(const Load& load, std::span<const double> tokens) {
+  const double best_rate = tokens[load.best] / predict_cost(load, load.best);
+  double challenger_rate = 0;
+  for (int option = 0; option <= largest_fitting(load.batch, row_limit_); ++option) {
+    if (option == load.best || load.options[option].next_trial > load.steps) continue;
+    const double cost = predict_cost(load, option);
+    const double rate = tokens[option] / cost;
+    const bool is_neighbour = std::abs(option - load.best) == 1;
+    if (rate <= challenger_rate || (rate < kHopeless * best_rate && !is_neighbour)) continue;
+    const double loss = kSamples * unit_ * std::max(cost - tokens[option] / best_rate, 0.0);
+    if (loss > credit_) continue;
+    challenger_rate = rate;
+    trial_ = Trial{.option = option, .steps = 0, .costs = {}};
+  }
+}
+
+void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::optional<double> cost) {
+  Trial& trial = trial_.value();
+  if (cost) trial.costs.push_back(*cost);
+  const double best_rate = tokens[load.best] / predict_cost(load, load.best);
+  const bool lost = cost && trial.costs.size() == 1 && tokens[trial.option] / *cost < kHopeless * best_rate;
+  if (!lost && trial.costs.size() < kSamples && ++trial.steps < kMaxTrialSteps) return;
+
+  Option& option = load.options[trial.option];
+  if (!trial.costs.empty()) {
+    const double measured = median(trial.costs);
+    option.cost = option.measured ? std::midpoint(option.cost.value_or(measured), measured) : measured;
+    option.measured = true;
+  }
+  Option& former = load.options[load.best];
+  former.measured = true;
+  former.next_trial = std::max(former.next_trial, load.steps + kFirstPatience);
+  option.patience = std::clamp(2 * option.patience, kFirstPatience, kMaxPatience);
+  option.next_trial = load.steps + option.patience;
+  pick_best(load, tokens);
+  recent_units_.clear();
+  trial_.reset();
+}
+
+}  // namespace gorgon

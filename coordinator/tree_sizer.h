@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "coordinator/acceptance_estimate.h"
+#include "core/step.h"
+
+namespace gorgon {
+
+// The sequences that are decoding in a step.
+struct Batch {
+  int speculating = 0;
+  int others = 0;
+};
+
+struct StepShape {
+  Batch batch;
+  int tree_rows = 1;  // Above 1, the step drafts.
+  int trees = 0;      // How many sequences had a draft, and verified that many rows.
+  bool has_chains = false;
+};
+
+// Picks the tree size that gives the most tokens per second, from measured step times and acceptance.
+// It starts with plain decoding, and pays for trials of other sizes from a small share of the running time.
+class TreeSizer {
+ public:
+  TreeSizer(const StepLimits& limits, bool fixed);
+
+  bool is_fixed() const { return fixed_; }
+
+  // Rows for each speculating sequence; 1 also means that nothing is drafted.
+  // Unless the tree is fixed, the whole batch then fits `row_budget`, or the answer is 1.
+  int choose(Batch batch, int row_budget) const;
+
+  void observe_tree(int rows, std::span<const int32_t> accepted_nodes);
+  void observe_step(const StepShape& shape, int total_rows, double seconds);
+
+ private:
+  struct Option {
+    std::optional<double> cost;  // Of a step, in its load's unit.
+    bool measured = false;       // Else the cost came from another load.
+    int64_t next_trial = 0;      // In steps of its load.
+    int64_t patience = 0;
+  };
+
+  // What is known about batches of about one size. Costs are kept as ratios, because those hold
+  // while contexts grow and the machine's speed drifts.
+  struct Load {
+    Batch batch;
+    std::vector<Option> options;  // By index into sizes_.
+    int best = 0;
+    int64_t steps = 0;
+  };
+
+  using LoadKey = std::pair<int, int>;
+
+  struct Trial {
+    int option = 0;
+    int steps = 0;
+    std::vector<double> costs;
+  };
+
+  Load estimate_load(Batch batch) const;
+  int largest_fitting(Batch batch, int row_budget) const;
+  std::vector<double> worth(Batch batch) const;
+  double predict_cost(const Load& load, int option) const;
+  void pick_best(Load& load, std::span<const double> tokens) const;
+  void consider_trial(const Load& load, std::span<const double> tokens);
+  void follow_trial(Load& load, std::span<const double> tokens, std::optional<double> cost);
+
+  bool fixed_;
+  int row_limit_;
+  std::vector<int> sizes_;
+  AcceptanceEstimate acceptance_;
+  std::map<LoadKey, Load> loads_;
+  double row_seconds_;  // The least that any step took per row: more than one further row costs.
+  double credit_ = 0;   // Seconds that trials may lose.
+
+  // These describe the load of the latest steps.
+  LoadKey current_{};
+  std::vector<double> recent_units_;
+  double unit_ = 0;  // Seconds for a cost of 1; 0 until enough steps were timed.
+  std::optional<Trial> trial_;
+};
+
+}  // namespace gorgon

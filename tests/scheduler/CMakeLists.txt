@@ -1,0 +1,1 @@
+gorgon_test(scheduler LINKS gorgon_coordinator)
