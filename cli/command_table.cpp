@@ -15,6 +15,7 @@ namespace gorgon {
 // Timing.
 
 // Sizing.
+std::unique_ptr<Command> make_plan_command();
 
 std::vector<CommandEntry> command_table() {
   return {
@@ -29,6 +30,7 @@ std::vector<CommandEntry> command_table() {
       // Timing.
 
       // Sizing.
+      {"plan", "Show each rank's memory and KV capacity, from the config alone", make_plan_command},
   };
 }
 

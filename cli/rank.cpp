@@ -1,5 +1,6 @@
 #include "cli/rank.h"
 
+#include "cli/memory_fit.h"
 #include "cli/rank_device.h"
 #include "cli/rank_identity.h"
 #include "cli/worker_defaults.h"
@@ -30,6 +31,7 @@ Rank::Rank(World& world, EngineFlags flags) : world_(&world), flags_(std::move(f
 
 std::unique_ptr<Worker> Rank::start_worker(const WorkerOptions& options) const {
   std::unique_ptr<Worker> worker;
+  world_->together([&] { require_fit(options, world_->size(), *backend_); });
   world_->together([&] { worker = std::make_unique<Worker>(options, *backend_, *collectives_); });
   const Watchdog::Deadline deadline(world_->watchdog(), "warming up", kStartUpSeconds);
   try {

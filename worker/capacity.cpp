@@ -82,11 +82,14 @@ size_t affordable_pages(const WorkerOptions& options, size_t free_bytes, size_t 
   return (gpu ? share - std::min(share, kGpuHeadroomBytes) : share / 2) / page_bytes;
 }
 
+// Pages for the overrun come on top, so that a lone sequence can always fill the stated capacity.
+int64_t token_capacity(size_t pages) {
+  return (static_cast<int64_t>(std::min<size_t>(pages, INT32_MAX / kPageTokens)) - kOverrunPages) *
+         kPageTokens;
+}
+
 void fit_pages(StepLimits& limits, const WorkerOptions& options, size_t affordable, bool gpu) {
-  // Pages for the overrun come on top, so that a lone sequence can always fill the stated capacity.
-  const int64_t most =
-      (static_cast<int64_t>(std::min<size_t>(affordable, INT32_MAX / kPageTokens)) - kOverrunPages) *
-      kPageTokens;
+  const int64_t most = token_capacity(affordable);
   if (most <= 0)
     throw InputError("the weights leave no memory for the KV cache; use more ranks or --quantize fp8");
   if (options.kv_cache_tokens < 0 || options.kv_cache_tokens > most) {

@@ -18,6 +18,9 @@ StepLimits choose_limits(const WorkerOptions& options, const ModelConfig& config
 // How many pages a rank can afford, given what its device has free once all weights are loaded.
 size_t affordable_pages(const WorkerOptions& options, size_t free_bytes, size_t page_bytes, bool gpu);
 
+// The most that --kv-cache-tokens can be with so many pages; not positive if they are too few.
+int64_t token_capacity(size_t pages);
+
 // Sets the page count, and shortens a default max_seq_len to what the pages can hold.
 void fit_pages(StepLimits& limits, const WorkerOptions& options, size_t affordable, bool gpu);
 

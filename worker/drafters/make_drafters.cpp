@@ -11,8 +11,6 @@
 namespace gorgon {
 namespace {
 
-constexpr int kRandomHeads = 4;
-
 int max_drafts(const WorkerOptions& options) {
   if (options.max_draft_len < 0 || options.max_draft_len >= kMaxTreeNodes) {
     throw InputError(fmt::format("--max-draft-len is {}, but must be from 1 to {}", options.max_draft_len,

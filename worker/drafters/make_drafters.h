@@ -9,6 +9,8 @@
 
 namespace gorgon {
 
+inline constexpr int kRandomHeads = 4;
+
 // In the order in which they must propose. Throws InputError.
 std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
                                                     int max_sequences, Arena& weights, Arena& workspace,

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/errors.h"
+#include "core/json_file.h"
 #include "worker/checkpoint/checkpoint_source.h"
 #include "worker/checkpoint/medusa_layout.h"
 
@@ -49,6 +51,27 @@ MedusaLayout layout_like(const MedusaShape& shape) {
   return layout;
 }
 
+MedusaShape declared_shape(const std::filesystem::path& place, int head_count, const ModelConfig& config) {
+  const JsonField json =
+      JsonField::read_if_present(place.extension() == ".json" ? place : place / "config.json");
+  const bool is_vllm = json["model_type"].text_or("") == "medusa";
+  const JsonField heads =
+      is_vllm ? json["num_heads"] : json["medusa"]["num_medusa_heads"].otherwise(json["medusa_num_heads"]);
+  const JsonField blocks = is_vllm ? json["num_hidden_layers"]
+                                   : json["medusa"]["num_medusa_layers"].otherwise(json["medusa_num_layers"]);
+  if (!heads) return {};
+  MedusaShape shape;
+  shape.heads =
+      head_count > 0 ? head_count : std::min(static_cast<int>(heads.integer(1, INT32_MAX)), kMaxDraftDepth);
+  if (blocks) shape.blocks = static_cast<int>(blocks.integer(1, 1000));
+  const bool shares_lm_head = json["version"].is_text() && json["version"].text() == "2";
+  if (!shares_lm_head) shape.own_projections = json["original_lm_head"].boolean_or(false) ? 1 : shape.heads;
+  if (const JsonField size = json["truncated_vocab_size"])
+    shape.draft_vocab_size = static_cast<int>(size.integer(1, config.vocab_size));
+  shape.fp8 = json["medusa"] && config.fp8_weights;
+  return shape;
+}
+
 WeightTypes types_of(const MedusaShape& shape, const Precision& precision) {
   return {precision.weights, precision.quantize || shape.fp8};
 }
@@ -86,8 +109,14 @@ MedusaWeights random_medusa_weights(int head_count, bool own_projections, const 
 }
 
 MedusaShape read_medusa_shape(const std::filesystem::path& heads, int head_count, const ModelConfig& config) {
-  const MedusaLayout layout =
-      detect_medusa_layout(Checkpoint(heads, CheckpointOf::Heads), head_count, config);
+  std::optional<Checkpoint> checkpoint;
+  try {
+    checkpoint.emplace(heads, CheckpointOf::Heads);
+  } catch (const InputError&) {
+    return declared_shape(heads, head_count, config);  // The weights may be yet to come.
+  }
+  if (!holds_medusa_heads(*checkpoint)) return {};
+  const MedusaLayout layout = detect_medusa_layout(*checkpoint, head_count, config);
   return {layout.heads, layout.blocks, static_cast<int>(layout.projections.size()),
           static_cast<int>(layout.token_map.size()), layout.fp8};
 }

@@ -45,7 +45,8 @@ struct MedusaShape {
   bool fp8 = false;          // As stored.
 };
 
-// The shape that load_medusa_weights() would give, from the files' headers.
+// The shape that load_medusa_weights() would give, from the files' headers or, failing those, from the
+// config. It has no heads if neither tells of any.
 MedusaShape read_medusa_shape(const std::filesystem::path& heads, int head_count, const ModelConfig& config);
 
 // The shape that random_medusa_weights() gives.
