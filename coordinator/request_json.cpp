@@ -125,6 +125,10 @@ std::string read_json(const json& value, std::string_view field) {
   return value.get<std::string>();
 }
 
+const char* finish_reason_name(FinishReason reason) {
+  return reason == FinishReason::Stop ? "stop" : "length";
+}
+
 std::string dump_json(const json& value) {
   return value.dump(-1, ' ', /*ensure_ascii=*/false, json::error_handler_t::replace);
 }

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "coordinator/request.h"
 #include "coordinator/validation.h"
 
 // Reading JSON that a client wrote. Every failure is a RequestError with InvalidArgument.
@@ -33,6 +34,9 @@ template <>
 float read_json(const nlohmann::json& value, std::string_view field);
 template <>
 std::string read_json(const nlohmann::json& value, std::string_view field);
+
+// "stop" or "length", as every protocol spells them.
+const char* finish_reason_name(FinishReason reason);
 
 // One line, with U+FFFD for any invalid UTF-8.
 std::string dump_json(const nlohmann::json& value);

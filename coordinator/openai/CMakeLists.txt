@@ -1,0 +1,1 @@
+gorgon_library(openai LINKS gorgon_coordinator)
