@@ -9,6 +9,11 @@ namespace gorgon {
 // Batches.
 
 // Evaluation.
+std::unique_ptr<Command> make_eval_acceptance_command();
+std::unique_ptr<Command> make_eval_identity_command();
+std::unique_ptr<Command> make_eval_summarize_command();
+std::unique_ptr<Command> make_eval_code_command();
+std::unique_ptr<Command> make_eval_perplexity_command();
 
 // Training.
 
@@ -24,6 +29,11 @@ std::vector<CommandEntry> command_table() {
       // Batches.
 
       // Evaluation.
+      {"eval acceptance", "Measure tokens per step", make_eval_acceptance_command},
+      {"eval identity", "Compare outputs and speed with speculation on and off", make_eval_identity_command},
+      {"eval summarize", "Score summaries: ROUGE and perplexity", make_eval_summarize_command},
+      {"eval code", "Score code completions: ROUGE and perplexity", make_eval_code_command},
+      {"eval perplexity", "Measure perplexity on texts", make_eval_perplexity_command},
 
       // Training.
 

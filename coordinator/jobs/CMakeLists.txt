@@ -1,0 +1,4 @@
+find_package(ZLIB REQUIRED GLOBAL)
+
+gorgon_library(jobs LINKS gorgon_coordinator gorgon_text)
+target_link_libraries(gorgon_jobs PRIVATE ZLIB::ZLIB)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+namespace gorgon::eval {
+
+// Named figures, in the order added, for people or for programs.
+class Report {
+ public:
+  Report();
+  Report(Report&&) noexcept;
+  Report& operator=(Report&&) noexcept;
+  ~Report();
+
+  Report& add(const std::string& key, int value) { return add(key, int64_t{value}); }
+  Report& add(const std::string& key, int64_t value);
+  Report& add(const std::string& key, double value);  // In JSON, null unless it is finite.
+  Report& add(const std::string& key, const std::string& value);
+  Report& add(const std::string& key, const std::vector<std::string>& values);
+  Report& add(const std::string& key, const std::vector<int>& values);
+  Report& add(const std::string& key, const Report& part);
+  Report& add(const std::string& key, const std::vector<Report>& parts);
+
+  // Both end with a newline.
+  std::string json() const;
+  std::string text() const;  // Long lists are cut short.
+
+ private:
+  std::unique_ptr<nlohmann::ordered_json> fields_;
+};
+
+// What an evaluation found.
+struct Verdict {
+  Report report;
+  std::vector<std::string> misses;  // Each is a reason for exit code 1.
+};
+
+}  // namespace gorgon::eval
