@@ -42,12 +42,15 @@ std::string header_of(const std::vector<HostTensor>& tensors) {
   for (const HostTensor& tensor : tensors) {
     const int64_t elements =
         std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-    if (elements != std::ssize(tensor.values) || tensor.name.find_first_of("\"\\") != std::string::npos) {
+    if (elements != std::ssize(tensor.values) + std::ssize(tensor.integers) ||
+        tensor.name.find_first_of("\"\\") != std::string::npos) {
       throw std::invalid_argument(fmt::format("tensor {} has a bad name or shape", tensor.name));
     }
-    const auto* type = std::find_if(kElementTypes.begin(), kElementTypes.end(),
-                                    [&](const ElementType& known) { return known.dtype == tensor.dtype; });
-    const size_t end = begin + tensor.values.size() * size_of(tensor.dtype);
+    const auto* type =
+        std::find_if(kElementTypes.begin(), kElementTypes.end(), [&](const ElementType& known) {
+          return tensor.integers.empty() ? known.dtype == tensor.dtype : known.name == "I64";
+        });
+    const size_t end = begin + elements * type->bytes;
     header += fmt::format(R"(,"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", tensor.name,
                           type->name, fmt::join(tensor.shape, ","), begin, end);
     begin = end;
@@ -76,12 +79,16 @@ void write_safetensors(const std::filesystem::path& file, const std::vector<Host
   const std::string header = header_of(tensors);
   const std::filesystem::path partial = file.string() + ".partial";
   std::ofstream stream(partial, std::ios::binary);
-  for (uint64_t i = 0; i < kLengthBytes; ++i) stream.put(static_cast<char>(header.size() >> (8 * i)));
+  const auto put = [&](uint64_t number) {
+    for (uint64_t i = 0; i < kLengthBytes; ++i) stream.put(static_cast<char>(number >> (8 * i)));
+  };
+  put(header.size());
   stream << header;
   for (const HostTensor& tensor : tensors) {
     std::string stored(tensor.values.size() * size_of(tensor.dtype), '\0');
     from_floats(tensor.values.data(), stored.data(), tensor.dtype, tensor.values.size());
     stream << stored;
+    std::ranges::for_each(tensor.integers, put);
   }
   stream.close();
   if (!stream) {

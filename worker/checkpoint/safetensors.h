@@ -10,8 +10,9 @@ TensorTable read_safetensors(const std::shared_ptr<const TensorFile>& file);
 struct HostTensor {
   std::string name;
   Shape shape;
-  std::vector<float> values;  // Row by row.
-  DType dtype = DType::BF16;  // To store them in.
+  std::vector<float> values;           // Row by row.
+  DType dtype = DType::BF16;           // To store them in.
+  std::vector<int64_t> integers = {};  // Instead of `values`; stored as I64.
 };
 
 // Replaces the file in one step, so that a failure leaves the old one whole.
