@@ -2,5 +2,6 @@ gorgon_library(cli LINKS gorgon_worker gorgon_coordinator gorgon_cpu gorgon_text
 if(GORGON_HAS_CUDA)
   target_link_libraries(gorgon_cli PUBLIC gorgon_cuda)
 endif()
+target_link_libraries(gorgon_cli PUBLIC gorgon_training gorgon_conversations)
 target_compile_definitions(gorgon_cli PRIVATE GORGON_VERSION="${PROJECT_VERSION}")
 add_subdirectory(main)

@@ -16,6 +16,8 @@ std::unique_ptr<Command> make_eval_code_command();
 std::unique_ptr<Command> make_eval_perplexity_command();
 
 // Training.
+std::unique_ptr<Command> make_train_heads_command();
+std::unique_ptr<Command> make_tune_tree_command();
 
 // Timing.
 
@@ -36,6 +38,8 @@ std::vector<CommandEntry> command_table() {
       {"eval perplexity", "Measure perplexity on texts", make_eval_perplexity_command},
 
       // Training.
+      {"train-heads", "Train Medusa heads on the model's own replies", make_train_heads_command},
+      {"tune-tree", "Find the fastest tree for your prompts and hardware", make_tune_tree_command},
 
       // Timing.
 

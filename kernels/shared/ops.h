@@ -7,6 +7,7 @@
 #include "kernels/shared/medusa_ops.h"
 #include "kernels/shared/ngram_op.h"
 #include "kernels/shared/sampling_ops.h"
+#include "kernels/shared/training_ops.h"
 #include "kernels/shared/verify_op.h"
 
 namespace gorgon {
@@ -16,7 +17,9 @@ struct SharedOp {
   std::variant<FillRandom, SumParts,                                        //
                EditPages, PrepareRows, CopyPages, CompactKv,                //
                JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
-               MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups>
+               MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,    //
+               Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,   //
+               CountBetterTokens, ResidualGradient, AdamStep>
       op;
 };
 

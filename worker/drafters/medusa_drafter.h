@@ -19,6 +19,7 @@ class MedusaDrafter : public Drafter {
 
   // This rank's share of the latest proposal's logits: [heads that the tree uses * sequences, vocabulary].
   const Matrix& logits() const { return latest_logits_; }
+  const MedusaWeights& weights() const { return weights_; }
 
  private:
   Matrix run_blocks(const Matrix& hidden);

@@ -1,0 +1,138 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cli/command.h"
+#include "cli/conversation_flags.h"
+#include "worker/drafters/medusa_drafter.h"
+#include "worker/training/guesses.h"
+#include "worker/training/head_files.h"
+#include "worker/training/step_costs.h"
+#include "worker/training/tree_picture.h"
+
+namespace gorgon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kScoredRows = 256;
+
+struct TreeSize {
+  int drafts = 0;
+  double tokens_per_step = 1;
+  double step_ms = 0;
+  double speedup = 1;
+};
+
+std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses,
+                                  const MedusaTree& tree) {
+  std::vector<TreeSize> sizes;
+  for (const StepCost& cost : costs) {
+    const double tokens = tokens_per_step(guesses, tree, cost.nodes);
+    sizes.push_back({cost.nodes - 1, tokens, 1000 * cost.seconds, tokens * costs[0].seconds / cost.seconds});
+  }
+  return sizes;
+}
+
+std::string summary_of(const TreeSize& size) {
+  return fmt::format("{} drafts: {:.2f} tokens per step, {:.2f} times the speed of plain decoding",
+                     size.drafts, size.tokens_per_step, size.speedup);
+}
+
+std::string as_text(const std::vector<TreeSize>& sizes, const TreeSize& chosen) {
+  std::string text = "drafts  tokens/step  ms/step  speed-up\n";
+  for (const TreeSize& size : sizes) {
+    text += fmt::format("{:6}  {:11.2f}  {:7.2f}  {:8.2f}\n", size.drafts, size.tokens_per_step, size.step_ms,
+                        size.speedup);
+  }
+  return text + fmt::format("\nExpected at batch 1 with {}\n", summary_of(chosen));
+}
+
+std::string as_json(const std::vector<TreeSize>& sizes, const TreeSize& chosen, const MedusaTree& tree) {
+  const auto fields = [](const TreeSize& size) {
+    return fmt::format(R"("drafts":{},"tokens_per_step":{},"step_ms":{},"speedup":{})", size.drafts,
+                       size.tokens_per_step, size.step_ms, size.speedup);
+  };
+  std::vector<std::string> rows;
+  std::ranges::transform(sizes, back_inserter(rows), fields);
+  return fmt::format(R"({{{},"medusa_choices":{},"sizes":[{{{}}}]}})", fields(chosen),
+                     to_medusa_choices(tree), fmt::join(rows, "},{")) +
+         '\n';
+}
+
+int mean_context(const std::vector<Conversation>& conversations) {
+  int64_t sum = 0;
+  for (const Conversation& conversation : conversations)
+    sum += (conversation.prompt_length + conversation.length()) / 2;
+  return static_cast<int>(sum / std::ssize(conversations));
+}
+
+class TuneTree : public Command {
+ public:
+  void declare(OptionTable& options) override {
+    options.add("output", output_, "The tree, as medusa_choices JSON").required().value_name("FILE");
+    options.add("svg", picture_, "A picture of it (default: the output's name with .svg)").value_name("FILE");
+    conversations_.own_count = 256;
+    conversations_.options.seed = 1;  // Not the prompts that train-heads makes by default.
+    conversations_.declare(options);
+    flags_.declare(options);
+  }
+
+  ExitCode run(const Invocation& invocation) override {
+    World& world = invocation.world;
+    if (picture_.empty()) picture_ = fs::path(output_).replace_extension(".svg");
+    world.together([&] { check_flags(world); });
+    flags_.drafters = {DrafterKind::Medusa};
+    const Rank rank(world, flags_);
+    const auto conversations = conversations_.obtain(rank);
+    if (!conversations) return ExitCode::StoppedEarly;
+
+    const int drafts = flags_.worker.max_draft_len > 0 ? flags_.worker.max_draft_len : kMaxTreeNodes - 1;
+    const auto worker =
+        rank.start_worker(prefill_options(rank.worker_options(), *conversations, rank.backend().is_gpu()));
+    StateCache cache(*worker, rank.backend(), worker->limits().max_rows);
+    HeadPass pass(dynamic_cast<const MedusaDrafter&>(worker->first_drafter()).weights(), kScoredRows,
+                  cache.states().dtype, rank.backend(), rank.collectives());
+    const GuessRecord guesses = record_guesses(*conversations, cache, pass, world);
+    const auto costs = measure_step_costs(*worker, mean_context(*conversations), drafts + 1, world);
+
+    MedusaTree tree = tune_tree(guesses, drafts);
+    const std::vector<TreeSize> sizes = weigh_sizes(costs, guesses, tree);
+    const TreeSize chosen = flags_.engine.fixed_tree
+                                ? sizes.back()
+                                : std::ranges::max(std::span(sizes).subspan(1), {}, &TreeSize::speedup);
+    tree.resize(chosen.drafts + 1);
+    world.together([&] {
+      if (!world.is_leader()) return;
+      write_text_file(output_, to_medusa_choices(tree) + '\n');
+      write_text_file(picture_, draw_tree(tree, summary_of(chosen)));
+    });
+    invocation.print(invocation.json ? as_json(sizes, chosen, tree) : as_text(sizes, chosen));
+    return ExitCode::Done;
+  }
+
+ private:
+  void check_flags(const World& world) const {
+    if (flags_.drafters && *flags_.drafters != std::vector{DrafterKind::Medusa}) {
+      throw InputError("--drafter: only Medusa heads have a tree to tune");
+    }
+    if (picture_ == output_) throw InputError("--svg and --output name the same file");
+    for (const fs::path& file : {output_, picture_}) {
+      if (world.is_leader() && (is_directory(file) || !is_directory(absolute(file).parent_path()))) {
+        throw InputError(
+            fmt::format("cannot write {}: it must be a file in a folder that exists", file.string()));
+      }
+    }
+  }
+
+  fs::path output_;
+  fs::path picture_;
+  ConversationFlags conversations_;
+  EngineFlags flags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_tune_tree_command() { return std::make_unique<TuneTree>(); }
+
+}  // namespace gorgon

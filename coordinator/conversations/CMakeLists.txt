@@ -1,0 +1,1 @@
+gorgon_library(conversations LINKS gorgon_coordinator gorgon_text)

@@ -1,0 +1,134 @@
+#include "coordinator/conversations/conversation_files.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <span>
+
+#include "core/json_file.h"
+
+namespace gorgon {
+namespace {
+
+constexpr int kAnyToken = std::numeric_limits<TokenId>::max();
+
+// Calls visit(row, "FILE line N") for each line that is not blank.
+template <class Visit>
+void for_each_row(std::string_view lines, const std::string& source, Visit visit) {
+  for (int number = 1; !lines.empty(); ++number) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
+    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    const std::string place = fmt::format("{} line {}", source, number);
+    visit(JsonField::parse(line, place), place);
+  }
+}
+
+void append_tokens(const JsonField& list, int vocab_size, std::vector<TokenId>& tokens) {
+  if (!list) list.refuse("is missing");
+  for (const JsonField& token : list.items())
+    tokens.push_back(static_cast<TokenId>(token.integer(0, vocab_size - 1)));
+}
+
+// OpenAI's content is text, or a list of parts.
+std::string text_of(const JsonField& content) {
+  if (!content.is_list()) return content.text();
+  std::string text;
+  for (const JsonField& part : content.items()) text += part["text"].text();
+  return text;
+}
+
+UserPrompt read_prompt(const JsonField& row, const std::string& place) {
+  const JsonField body = row["body"].otherwise(row);
+  UserPrompt read;
+  read.raw = static_cast<bool>(row["body"]);
+  if (body["messages"]) {
+    Chat chat;
+    for (const JsonField& message : body["messages"].items()) {
+      chat.push_back({message["role"].text(), text_of(message["content"])});
+    }
+    // The heads must learn what this model would answer.
+    while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
+    read.prompt = std::move(chat);
+  } else if (const JsonField ids = body["prompt_token_ids"].otherwise(body["prompt"]); ids.is_list()) {
+    append_tokens(ids, kAnyToken, read.prompt.emplace<std::vector<TokenId>>());
+  } else if (body["prompt"]) {
+    read.prompt = body["prompt"].text();
+  } else if (const auto turns = body["turns"].items(); !turns.empty()) {
+    read.prompt = turns[0].text();
+  } else {
+    throw InputError(place + ": expected one of the keys prompt, messages, turns, prompt_token_ids or body");
+  }
+  return read;
+}
+
+// Each successful request's first choice.
+std::map<std::string, JsonField> read_batch_output(const std::filesystem::path& file) {
+  std::map<std::string, JsonField> choices;
+  for_each_row(read_text_file(file), file, [&](const JsonField& row, const std::string& place) {
+    if (!row["custom_id"] || row["response"].is_missing()) {
+      if (row["error"]) return;
+      throw InputError(place + ": expected the keys custom_id and response, as `gorgon batch` writes them");
+    }
+    const auto found = row["response"]["body"]["choices"].items();
+    if (!found.empty()) choices[row["custom_id"].text()] = found[0];
+  });
+  if (choices.empty())
+    throw InputError(fmt::format("{}: no line has a response with choices", file.string()));
+  return choices;
+}
+
+}  // namespace
+
+std::string conversation_line(const Conversation& conversation) {
+  const std::span tokens(conversation.tokens);
+  return fmt::format(R"({{"index":{},"prompt_token_ids":[{}],"token_ids":[{}]}})", conversation.index,
+                     fmt::join(tokens.first(conversation.prompt_length), ","),
+                     fmt::join(tokens.subspan(conversation.prompt_length), ",")) +
+         '\n';
+}
+
+std::vector<Conversation> parse_conversations(std::string_view lines, const std::string& source,
+                                              int vocab_size) {
+  std::vector<Conversation> conversations;
+  for_each_row(lines, source, [&](const JsonField& row, const std::string& place) {
+    if (!row["prompt_token_ids"] || !row["token_ids"]) {
+      throw InputError(place + ": expected the keys prompt_token_ids and token_ids");
+    }
+    Conversation read;
+    read.index = row["index"] ? row["index"].integer(0, INT64_MAX) : std::ssize(conversations);
+    append_tokens(row["prompt_token_ids"], vocab_size, read.tokens);
+    read.prompt_length = read.length();
+    if (read.prompt_length == 0) row["prompt_token_ids"].refuse("is empty");
+    append_tokens(row["token_ids"], vocab_size, read.tokens);
+    conversations.push_back(std::move(read));
+  });
+  std::ranges::stable_sort(conversations, {}, &Conversation::index);
+  return conversations;
+}
+
+std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file,
+                                          const std::filesystem::path& batch_output) {
+  const auto choices =
+      batch_output.empty() ? std::map<std::string, JsonField>() : read_batch_output(batch_output);
+  std::vector<UserPrompt> prompts;
+  for_each_row(read_text_file(file), file, [&](const JsonField& row, const std::string& place) {
+    if (choices.empty()) return prompts.push_back(read_prompt(row, place));
+    const auto choice = choices.find(row["custom_id"].text_or(""));
+    if (choice == choices.end()) return;
+    UserPrompt& answered = prompts.emplace_back(read_prompt(row, place));
+    answered.reply = choice->second["message"]["content"].otherwise(choice->second["text"]).text_or("");
+    answered.reply_ended = choice->second["finish_reason"].text_or("") == "stop";
+  });
+  if (prompts.empty()) {
+    throw InputError(
+        choices.empty()
+            ? fmt::format("{} is empty; expected lines with prompt, messages or turns", file.string())
+            : fmt::format("no custom_id of {} is in {}", batch_output.string(), file.string()));
+  }
+  return prompts;
+}
+
+}  // namespace gorgon

@@ -1,0 +1,1 @@
+gorgon_test(training LINKS gorgon_training)

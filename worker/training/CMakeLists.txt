@@ -1,0 +1,1 @@
+gorgon_library(training LINKS gorgon_worker)
