@@ -13,3 +13,4 @@ endfunction()
 
 gorgon_fuzzer(pickle gorgon_checkpoint)
 gorgon_fuzzer(safetensors gorgon_checkpoint)
+gorgon_fuzzer(tokenizer gorgon_text)
