@@ -81,7 +81,7 @@ void OutputThread::handle(SchedulerEvents& events, Clock::time_point time) {
   for (const RequestId id : events.started) {
     if (const Stream* stream = find_open(id)) counted_.queue_time.observe(in_seconds(time - stream->arrival));
   }
-  for (auto& [id, progress] : events.progress) {
+  for (auto& [id, progress] : events.updates) {
     Stream* stream = find_open(id);
     if (stream == nullptr) continue;
     std::vector<int> stopped;

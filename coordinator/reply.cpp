@@ -51,7 +51,7 @@ Update Reply::finish(Update update, std::vector<int>& stopped) {
       stopped.push_back(part.index);
     }
     completion_tokens += static_cast<int>(part.token_ids.size());
-    for (const TokenScore& score : part.logprobs) choice.logprob += score.logprob;
+    for (const TokenScore& score : part.logprobs) choice.logprob += score.raw_logprob;
     if (!part.finish_reason) continue;
     if (job_->params.logprobs && !part.cumulative_logprob) part.cumulative_logprob = choice.logprob;
     choice.ended = true;

@@ -251,13 +251,13 @@ void Scheduler::advance_beams(Group& group) {
 
 Update& Scheduler::update_of(Group& group) {
   if (group.last_updated_step != retired_steps_) {
-    group.update_index = events_.progress.size();
-    Progress& progress = events_.progress.emplace_back();
-    progress.id = group.id;
-    progress.update.prompt_logprobs = std::exchange(group.prompt_scores, {});
+    group.update_index = events_.updates.size();
+    RequestUpdate& added = events_.updates.emplace_back();
+    added.id = group.id;
+    added.update.prompt_logprobs = std::exchange(group.prompt_scores, {});
     group.last_updated_step = retired_steps_;
   }
-  Update& update = events_.progress[group.update_index].update;
+  Update& update = events_.updates[group.update_index].update;
   update.usage = group.usage;
   return update;
 }

@@ -11,16 +11,16 @@
 namespace gorgon {
 
 // What one step gave one request. It has no text, and its usage counts no completion tokens.
-struct Progress {
+struct RequestUpdate {
   RequestId id{};
   Update update;
 };
 
 struct SchedulerEvents {
   std::vector<RequestId> started;
-  std::vector<Progress> progress;
+  std::vector<RequestUpdate> updates;
 
-  bool empty() const { return started.empty() && progress.empty(); }
+  bool empty() const { return started.empty() && updates.empty(); }
 };
 
 // Decides what runs in each step. It has no thread, clock or model: plans go out and results come in.

@@ -34,7 +34,7 @@ std::vector<int> tree_sizes(int whole) {
 
 int level(int count) { return count == 0 ? 0 : 1 + static_cast<int>(std::bit_width(unsigned(count) - 1)); }
 
-std::pair<int, int> key_of(Batch batch) { return {level(batch.others), level(batch.speculating)}; }
+std::pair<int, int> key_of(DecodeBatch batch) { return {level(batch.others), level(batch.speculating)}; }
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -50,7 +50,7 @@ TreeSizer::TreeSizer(const StepLimits& limits, bool fixed)
       acceptance_(sizes_, limits.node_chances),
       row_seconds_(std::numeric_limits<double>::max()) {}
 
-int TreeSizer::choose(Batch batch, int row_budget) const {
+int TreeSizer::choose(DecodeBatch batch, int row_budget) const {
   if (fixed_ || sizes_.size() == 1) return sizes_.back();
   batch.speculating = std::max(batch.speculating, 1);  // A prompt may end in this step.
   const LoadKey key = key_of(batch);
@@ -73,7 +73,7 @@ void TreeSizer::observe_tree(int rows, std::span<const int32_t> accepted_nodes) 
 void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seconds) {
   if (fixed_ || sizes_.size() == 1) return;
   if (seconds > 0) row_seconds_ = std::min(row_seconds_, seconds / total_rows);
-  const Batch batch = shape.batch;
+  const DecodeBatch batch = shape.batch;
   if (batch.speculating == 0) return;
 
   const LoadKey key = key_of(batch);
@@ -120,7 +120,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
 
 // Borrows from the nearest known load. Extra rows are taken to cost no less in a smaller batch, and
 // more in proportion in a larger one.
-TreeSizer::Load TreeSizer::estimate_load(Batch batch) const {
+TreeSizer::Load TreeSizer::estimate_load(DecodeBatch batch) const {
   Load load{.batch = batch, .options = std::vector<Option>(sizes_.size())};
   load.options[0].cost = 1;
   load.options[0].next_trial = kFirstPatience;
@@ -149,14 +149,14 @@ TreeSizer::Load TreeSizer::estimate_load(Batch batch) const {
   return load;
 }
 
-int TreeSizer::largest_fitting(Batch batch, int row_budget) const {
+int TreeSizer::largest_fitting(DecodeBatch batch, int row_budget) const {
   const int rows = std::max((row_budget - batch.others) / batch.speculating, 1);
   return static_cast<int>(std::ranges::upper_bound(sizes_, rows) - sizes_.begin()) - 1;
 }
 
 // Tokens per step for each option, less the margin and the discount that make close calls go to plain
 // decoding.
-std::vector<double> TreeSizer::worth(Batch batch) const {
+std::vector<double> TreeSizer::worth(DecodeBatch batch) const {
   const double share = std::max(1 - kStragglerDiscount * std::log2(batch.speculating), 0.5);
   std::vector<double> tokens = acceptance_.accepted_drafts();
   for (double& count : tokens) count = batch.others + batch.speculating * (1 + share * count);

@@ -12,13 +12,13 @@
 namespace gorgon {
 
 // The sequences that are decoding in a step.
-struct Batch {
+struct DecodeBatch {
   int speculating = 0;
   int others = 0;
 };
 
 struct StepShape {
-  Batch batch;
+  DecodeBatch batch;
   int tree_rows = 1;  // Above 1, the step drafts.
   int trees = 0;      // How many sequences had a draft, and verified that many rows.
   bool has_chains = false;
@@ -34,7 +34,7 @@ class TreeSizer {
 
   // Rows for each speculating sequence; 1 also means that nothing is drafted.
   // Unless the tree is fixed, the whole batch then fits `row_budget`, or the answer is 1.
-  int choose(Batch batch, int row_budget) const;
+  int choose(DecodeBatch batch, int row_budget) const;
 
   void observe_tree(int rows, std::span<const int32_t> accepted_nodes);
   void observe_step(const StepShape& shape, int total_rows, double seconds);
@@ -50,7 +50,7 @@ class TreeSizer {
   // What is known about batches of about one size. Costs are kept as ratios, because those hold
   // while contexts grow and the machine's speed drifts.
   struct Load {
-    Batch batch;
+    DecodeBatch batch;
     std::vector<Option> options;  // By index into sizes_.
     int best = 0;
     int64_t steps = 0;
@@ -64,9 +64,9 @@ class TreeSizer {
     std::vector<double> costs;
   };
 
-  Load estimate_load(Batch batch) const;
-  int largest_fitting(Batch batch, int row_budget) const;
-  std::vector<double> worth(Batch batch) const;
+  Load estimate_load(DecodeBatch batch) const;
+  int largest_fitting(DecodeBatch batch, int row_budget) const;
+  std::vector<double> worth(DecodeBatch batch) const;
   double predict_cost(const Load& load, int option) const;
   void pick_best(Load& load, std::span<const double> tokens) const;
   void consider_trial(const Load& load, std::span<const double> tokens);

@@ -106,6 +106,7 @@ struct TokenLogprob {
 struct TokenScore {
   float logprob = 0;
   std::vector<TokenLogprob> top;  // Best first; shorter than asked if the rest is banned.
+  float raw_logprob = 0;          // Differs from `logprob` only where that is normalized or for beams.
 };
 
 struct SegmentResult {

@@ -10,7 +10,7 @@ namespace {
 
 TokenScore token_score(const RowScore& score) {
   const auto* end = std::ranges::find(score.top, kNoToken, &TokenLogprob::token);
-  return {score.logprob, {std::begin(score.top), end}};
+  return {score.logprob, {std::begin(score.top), end}, score.raw_logprob};
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ struct LogitRules {
   const TokenRules& rules;
   RowHistory history;
   Range tokens;  // The tile.
+  float origin;  // The repetition penalty scales a logit's distance from this.
 
   struct Scratch {
     float logits[kVocabTile];
@@ -61,7 +62,8 @@ struct LogitRules {
   GORGON_SHARED float penalized(float logit, uint32_t occurrences) const {
     if ((occurrences & kBannedMark) != 0) return kBanned;
     const SamplerSettings& sampler = slot.sampler;
-    logit = logit < 0 ? logit * sampler.repetition_penalty : logit / sampler.repetition_penalty;
+    logit -= origin;
+    logit = origin + (logit < 0 ? logit * sampler.repetition_penalty : logit / sampler.repetition_penalty);
     const auto count = static_cast<float>(occurrences & ~kPromptMark);
     return count == 0 ? logit : logit - sampler.frequency_penalty * count - sampler.presence_penalty;
   }

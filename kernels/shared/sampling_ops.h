@@ -78,7 +78,11 @@ struct DrawFromTiles {
     const Range tokens{first_token + cols.begin, first_token + cols.end};
 
     const float* values = logits.row<float>(index / tiles) + cols.begin;
-    const LogitRules rules{slot, table.rules(row.slot), {table.history(row.slot), row}, tokens};
+    // Beam search scales the logprobs of repeated tokens, not their logits, as Transformers does.
+    const bool scales_logprobs = slot.sampler.score_processed && slot.sampler.repetition_penalty != 1;
+    const float origin =
+        scales_logprobs ? log_sum_exp(team, logits.row<float>(index / tiles), logits.cols) : 0;
+    const LogitRules rules{slot, table.rules(row.slot), {table.history(row.slot), row}, tokens, origin};
     if (rules.any()) {
       rules.apply(team, values, scratch);
       values = scratch.logits;
@@ -265,6 +269,7 @@ struct ChooseTokens {
 
 struct RowScore {
   float logprob = 0;
+  float raw_logprob = 0;
   TokenLogprob top[kMaxTopLogprobs];  // As many as were asked for, ended early by kNoToken.
 };
 
@@ -292,7 +297,7 @@ struct ScoreRows {
     const bool normalized = !in_prompt && sampler.normalize_logprobs;
     const float* logits =
         (normalized || (!in_prompt && sampler.score_processed) ? processed : raw).row<float>(index);
-    const float normalizer = normalized ? 0 : log_sum_exp(team, raw.row<float>(index), raw.cols);
+    const float normalizer = log_sum_exp(team, raw.row<float>(index), raw.cols);
     const Distribution distribution = distributions[index];
     const TokenId chosen = outcomes[index].token;
     const auto logprob = [&](TokenId token) {
@@ -305,6 +310,7 @@ struct ScoreRows {
     const int alternatives = in_prompt ? sampler.prompt_logprobs : sampler.logprobs;
     if (team.leads()) {
       score.logprob = chosen == kNoToken ? kBanned : logprob(chosen);
+      score.raw_logprob = chosen == kNoToken ? kBanned : raw.row<float>(index)[chosen] - normalizer;
       if (alternatives < kMaxTopLogprobs) score.top[alternatives > 0 ? alternatives : 0] = {};
     }
     if (alternatives <= 0) return;

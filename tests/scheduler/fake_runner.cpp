@@ -149,7 +149,7 @@ TokenId FakeRunner::sample(const Slot& slot, SegmentResult& result) const {
   if (sampler.logprobs == kNoLogprobs && sampler.prompt_logprobs == kNoLogprobs) return token;
 
   TokenScore& score = result.scores.emplace_back();
-  score.logprob = fake_logprob(history, token);
+  score.logprob = score.raw_logprob = fake_logprob(history, token);
   const int alternatives = in_prompt ? sampler.prompt_logprobs : sampler.logprobs;
   if (alternatives <= 0) return token;
   for (TokenId other = 0; other < limits_.vocab_size; ++other)

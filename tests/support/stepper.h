@@ -38,7 +38,7 @@ class Stepper {
     }
     if (scheduler_.is_idle()) return false;
     scheduler_.retire(runner_.collect());
-    for (auto& [id, progress] : scheduler_.take_events().progress) deliver(id, std::move(progress));
+    for (auto& [id, progress] : scheduler_.take_events().updates) deliver(id, std::move(progress));
     const PageCounts pages = scheduler_.stats().pages;
     EXPECT_EQ(pages.free + pages.cached + pages.referenced, info_.limits.page_count);
     return true;
