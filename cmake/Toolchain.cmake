@@ -48,8 +48,11 @@ if(GORGON_HAS_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit 12.9 REQUIRED)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O3")
-  # CMake 3.25 does not know C++20 for nvcc.
-  set(cuda_flags -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
+  # CMake 3.25.1 does not know how to ask nvcc for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(cuda_flags --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
   if(GORGON_WERROR)
     list(APPEND cuda_flags -Werror=all-warnings -Xcompiler=-Werror)
   endif()

@@ -14,6 +14,8 @@ class Collectives {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
+  // Memory that all_reduce is faster on, or null. Every caller gets the same, and it is not zeroed.
+  virtual void* exchange_memory(size_t /*bytes*/) { return nullptr; }
   // Sums the matrix over the ranks, in place. Every rank gets the same bits.
   virtual void all_reduce(const Matrix& matrix) = 0;
   // target[r * bytes, (r + 1) * bytes) = rank r's source.

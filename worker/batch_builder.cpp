@@ -119,6 +119,7 @@ Batch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes
   }
   batch.chains.segments = {batch.trees.segments.end, static_cast<int>(placed.size())};
   batch.chains.rows = {batch.trees.rows.end, std::max(batch.trees.rows.end, next.first_row)};
+  batch.chains.spans_only = !backend_->deterministic() && limits_.sink_tokens == 0;
   batch.rows = rows_;
   batch.segments = segment_infos_;
   batch.sampled_sources = sampled_sources_;

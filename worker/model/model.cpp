@@ -5,6 +5,15 @@
 #include "worker/model/rope.h"
 
 namespace gorgon {
+namespace {
+
+Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives) {
+  void* memory = collectives.exchange_memory(Arena::matrix_bytes(rows, cols, dtype));
+  return memory != nullptr ? Matrix{memory, dtype, rows, cols, padded_stride(cols, dtype)}
+                           : arena.matrix(rows, cols, dtype);
+}
+
+}  // namespace
 
 Matrix ProductInput::from(Backend& backend, const Matrix& values, const Matrix& weight) const {
   const Matrix input = for_weight(weight, values.rows);
@@ -23,7 +32,7 @@ Model::Model(const ModelConfig& config, const Shard& shard, const Precision& pre
       collectives_(&collectives),
       rotations_(arena.copy_of(rotation_table(config, max_positions))),
       residual_(arena.matrix(max_rows, config.hidden_size, DType::F32)),
-      delta_(arena.matrix(max_rows, config.hidden_size, precision.activations)),
+      delta_(summed_matrix(max_rows, config.hidden_size, precision.activations, arena, collectives)),
       normed_(max_rows, config.hidden_size, precision.activations, arena),
       qkv_(arena.matrix(max_rows, (shard.query_heads.size() + 2 * shard.kv_heads.size()) * config.head_dim,
                         precision.activations)),
@@ -94,6 +103,7 @@ void Model::attention_block(int layer_index, const Batch& batch, const KvCache& 
                       .row_range = group.rows,
                       .segment_range = group.segments,
                       .longest_segment = group.longest,
+                      .spans_only = group.spans_only,
                       .rotations = rotations_,
                       .kv = kv});
   }

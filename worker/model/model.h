@@ -11,6 +11,7 @@ struct SegmentGroup {
   Range segments;
   Range rows;
   int longest = 0;
+  bool spans_only = false;
 };
 
 // The rows of one forward pass, in backend memory. Counts include padding.

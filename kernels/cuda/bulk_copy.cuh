@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/wgmma.cuh"
+
+// Hopper's copy engine and the barriers that it signals. Addresses are in shared memory.
+namespace gorgon::cuda {
+
+#if GORGON_WGMMA
+
+struct Barrier {
+  uint64_t state;
+
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
+  }
+
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  __device__ void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  // Waits only for work of this kernel, which takes microseconds. Seconds mean a bug, so it traps.
+  template <bool kFromCluster = false>
+  __device__ __forceinline__ void wait(int parity) {
+    if (has_passed<kFromCluster>(parity)) return;
+    const int64_t deadline = clock64() + (int64_t{1} << 33);
+    while (!has_passed<kFromCluster>(parity)) {
+      if (clock64() > deadline) __trap();
+    }
+  }
+
+ private:
+  template <bool kFromCluster>
+  __device__ __forceinline__ bool has_passed(int parity) {
+    int passed;
+#define GORGON_TRY_WAIT(scope)                                             \
+  asm volatile("{\n.reg .pred p;\nmbarrier.try_wait.parity.acquire." scope \
+               ".shared::cta.b64 p, [%1], %2;\n"                           \
+               "selp.b32 %0, 1, 0, p;\n}"                                  \
+               : "=r"(passed)                                              \
+               : "r"(shared_address(this)), "r"(parity)                    \
+               : "memory")
+    if constexpr (kFromCluster) {
+      GORGON_TRY_WAIT("cluster");
+    } else {
+      GORGON_TRY_WAIT("cta");
+    }
+#undef GORGON_TRY_WAIT
+    return passed != 0;
+  }
+};
+
+// A place in a ring of stages, and the parity of the round that it is in.
+struct RingCursor {
+  int stage = 0;
+  int parity = 0;
+
+  __device__ void advance(int stages) {
+    if (++stage < stages) return;
+    stage = 0;
+    parity ^= 1;
+  }
+};
+
+__device__ __forceinline__ uint64_t evict_first_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ __forceinline__ uint64_t evict_last_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ __forceinline__ void copy_box(uint32_t target, const CUtensorMap& map, int2 at, Barrier& barrier,
+                                         uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
+__device__ __forceinline__ void copy_box(uint32_t target, const CUtensorMap& map, int4 at, Barrier& barrier,
+                                         uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
+// Stores four values in another block of the cluster, and counts their bytes on its barrier.
+__device__ __forceinline__ void push_to_block(int block, uint32_t target, const float* values,
+                                              Barrier& barrier) {
+  asm volatile(
+      "{\n.reg .b32 data, flag;\nmapa.shared::cluster.u32 data, %0, %2;\nmapa.shared::cluster.u32 flag, %1, "
+      "%2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [data], {%3, %4, %5, %6}, "
+      "[flag];\n}" ::"r"(target),
+      "r"(shared_address(&barrier)), "r"(block), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+      "f"(values[3])
+      : "memory");
+}
+
+#endif
+
+}  // namespace gorgon::cuda

@@ -1,0 +1,279 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "core/errors.h"
+#include "kernels/cuda/cublas_product.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/upload_ring.h"
+
+namespace gorgon {
+namespace cuda {
+namespace {
+
+constexpr size_t kMaxRecordings = 256;
+constexpr int kFixedAttentionSplits = 8;
+
+cudaDeviceProp properties_of(int device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
+  return properties;
+}
+
+Stream open_stream(int device) {
+  check(cudaSetDevice(device), "open the GPU");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return Stream(stream);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int device, bool deterministic)
+      : device_(device),
+        deterministic_(deterministic),
+        properties_(properties_of(device)),
+        stream_(open_stream(device)),
+        queue_{stream_.get(), properties_.multiProcessorCount},
+        hopper_(runs_hopper_code()),
+        cublas_(*this) {
+    if (deterministic && !hopper_) {
+      throw InputError(fmt::format("--deterministic needs a Hopper GPU, and this is {}", device_name()));
+    }
+    std::ranges::generate(marks_, make_event);
+  }
+
+  // The current device belongs to the calling thread.
+  const Queue& queue() const {
+    check(cudaSetDevice(device_), "open the GPU");
+    return queue_;
+  }
+
+  std::string device_name() const override { return static_cast<const char*>(properties_.name); }
+  bool is_gpu() const override { return true; }
+  bool deterministic() const override { return deterministic_; }
+
+  size_t free_bytes() const override {
+    queue();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "measure free memory");
+    return free;
+  }
+
+  Buffer allocate(size_t bytes) override {
+    cudaStream_t stream = queue().stream;
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
+    if (status == cudaErrorMemoryAllocation) {
+      throw std::runtime_error(fmt::format("the GPU is out of memory: {} MiB are needed, and {} MiB are free",
+                                           ceil_div<size_t>(bytes, 1 << 20), free_bytes() >> 20));
+    }
+    check(status, "allocate memory");
+    Buffer buffer(memory, Destroyer<cudaFree>{});
+    check(cudaMemsetAsync(memory, 0, bytes, stream), "clear memory");
+    return buffer;
+  }
+
+  Buffer allocate_host(size_t bytes) override { return allocate_pinned(bytes); }
+
+  void upload(void* target, const void* host, size_t bytes) override {
+    uploads_.upload(queue().stream, target, host, bytes);
+  }
+
+  void download(void* host, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(host, source, bytes, cudaMemcpyDeviceToHost, queue().stream), "download");
+  }
+
+  void copy(void* target, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, queue().stream), "copy");
+  }
+
+  Mark mark() override {
+    const Mark made{next_mark_++};
+    check(cudaEventRecord(event_of(made), queue().stream), "record an event");
+    return made;
+  }
+
+  bool reached(Mark mark) override {
+    const cudaError_t status = cudaEventQuery(event_of(mark));
+    if (status != cudaErrorNotReady) check(status, "run a step");
+    return status == cudaSuccess;
+  }
+
+  double seconds_between(Mark earlier, Mark later) override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, event_of(earlier), event_of(later)), "time a step");
+    return milliseconds / 1e3;
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(queue().stream), "finish its work"); }
+
+  bool replay(uint64_t key, const std::function<void()>& work) override {
+    const bool is_new = !recordings_.contains(key);
+    if (is_new) {
+      if (recordings_.size() == kMaxRecordings) forget_recordings();
+      recordings_.emplace(key, record(work));
+    }
+    check(cudaGraphLaunch(recordings_.at(key).get(), queue().stream), "launch a graph");
+    return is_new;
+  }
+
+  void forget_recordings() noexcept override { recordings_.clear(); }
+
+  void reserve_attention(int rows, int query_heads, int head_dim) override {
+    // A full step fills the device without splitting, unless the split count is fixed.
+    const int split_rows =
+        deterministic_ ? rows * kFixedAttentionSplits : std::max(rows, kMaxTreeNodes * kMaxAttentionSplits);
+    const size_t parts = static_cast<size_t>(split_rows) * query_heads;
+    if (parts <= part_capacity_ && head_dim <= part_dims_) return;
+    forget_recordings();
+    part_capacity_ = parts;
+    part_dims_ = head_dim;
+    part_values_ = allocate(parts * head_dim * sizeof(float));
+    part_sums_ = allocate(parts * sizeof(SoftmaxSums));
+    unquantized_ = allocate(parts * head_dim * sizeof(uint16_t));
+  }
+
+  void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) override {
+    cuda::embed(queue(), table, first_token, rows, out);
+  }
+
+  void add_norm(const NormArgs& args) override { cuda::add_norm(queue(), args); }
+
+  void linear(const Matrix& in, const Matrix& weight, const Matrix& out) override {
+    if (streams(in) || !cublas_.run(queue(), in, weight, out)) stream(in, weight, out, false);
+  }
+
+  void gated_linear(const Matrix& in, const Matrix& weight, const Matrix& scratch,
+                    const Matrix& out) override {
+    if (!streams(in) && cublas_.run(queue(), in, weight, scratch)) return apply_gate(queue(), scratch, out);
+    if (out.dtype != DType::FP8) return stream(in, weight, out, true);
+    // A row's scale depends on every block's part of it.
+    Matrix unquantized = scratch;
+    unquantized.cols = out.cols;
+    stream(in, weight, unquantized, true);
+    convert(unquantized, out, nullptr);
+  }
+
+  void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
+
+  void attend(const AttentionArgs& args) override {
+    const int queries = args.row_range.size() * args.query_heads;
+    const int affordable = static_cast<int>(part_capacity_ / queries);
+    const int splits =
+        deterministic_ ? kFixedAttentionSplits : std::min(attention_splits(queue(), args), affordable);
+    if (affordable < std::max(splits, 1))
+      throw std::logic_error("attention has more rows than were reserved");
+
+    AttentionArgs wide = args;
+    if (args.out.dtype == DType::FP8)
+      wide.out = {unquantized_.get(), args.qkv.dtype, args.out.rows, args.out.cols, args.out.cols};
+    if (splits == 1 && args.spans_only) {
+      attend_to_spans(queue(), wide, {});
+    } else {
+      const AttentionParts parts{static_cast<float*>(part_values_.get()),
+                                 static_cast<SoftmaxSums*>(part_sums_.get()), splits};
+      attend_to_spans(queue(), wide, parts);
+      finish_attention(queue(), wide, parts);
+    }
+    if (args.out.dtype == DType::FP8)
+      convert(wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
+    after_attention_ = true;
+  }
+
+  void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) override {
+    cuda::convert(queue(), in, out, source_rows);
+  }
+
+  void run(const SharedOp& op) override { run_shared(queue(), op); }
+
+ private:
+  cudaEvent_t event_of(Mark mark) const { return marks_.at(static_cast<uint64_t>(mark) % kLiveMarks).get(); }
+
+  bool streams(const Matrix& in) const { return hopper_ && (deterministic_ || in.rows <= kStreamedRows); }
+
+  void stream(const Matrix& in, const Matrix& weight, const Matrix& out, bool gated) {
+    if (!hopper_) {
+      throw InputError(fmt::format("{} cannot multiply {} weights of {} x {}; FP8 needs a Hopper GPU",
+                                   device_name(), name_of(weight.dtype), weight.rows, weight.cols));
+    }
+    const bool beside_attention = std::exchange(after_attention_, false) && queue_.overlap;
+    stream_product(queue(), {in, weight, out, gated, deterministic_, beside_attention});
+  }
+
+  GraphExec record(const std::function<void()>& work) {
+    check(cudaStreamBeginCapture(queue().stream, cudaStreamCaptureModeRelaxed), "start a graph");
+    queue_.overlap = hopper_;
+    after_attention_ = false;
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    queue_.overlap = false;
+    cudaGraph_t captured = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(queue_.stream, &captured);
+    const Graph graph(captured);
+    if (failure) std::rethrow_exception(failure);
+    check(status, "record a graph");
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, graph.get(), 0), "build a graph");
+    return GraphExec(executable);
+  }
+
+  int device_;
+  bool deterministic_;
+  cudaDeviceProp properties_;
+  Stream stream_;
+  Queue queue_;
+  bool hopper_;
+  CublasProduct cublas_;
+  UploadRing uploads_;
+  std::array<Event, kLiveMarks> marks_;
+  uint64_t next_mark_ = 0;
+  std::unordered_map<uint64_t, GraphExec> recordings_;
+
+  size_t part_capacity_ = 0;
+  int part_dims_ = 0;
+  Buffer part_values_;
+  Buffer part_sums_;
+  Buffer unquantized_;
+  bool after_attention_ = false;
+};
+
+}  // namespace
+}  // namespace cuda
+
+CudaDevices find_cuda_devices() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    return {0, fmt::format("there is no NVIDIA driver for CUDA {}", CUDART_VERSION / 1000)};
+  }
+  return status == cudaSuccess ? CudaDevices{count, ""} : CudaDevices{0, cudaGetErrorString(status)};
+}
+
+std::string cuda_device_uuid(int device) {
+  std::string text;
+  for (const char byte : cuda::properties_of(device).uuid.bytes)
+    text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+  return text;
+}
+
+std::unique_ptr<Backend> make_cuda_backend(int device, bool deterministic) {
+  if (const cudaDeviceProp properties = cuda::properties_of(device); properties.major < 8) {
+    throw InputError(
+        fmt::format("{} is older than Ampere; use --device cpu", static_cast<const char*>(properties.name)));
+  }
+  return std::make_unique<cuda::CudaBackend>(device, deterministic);
+}
+
+void* cuda_stream_of(Backend& backend) { return dynamic_cast<cuda::CudaBackend&>(backend).queue().stream; }
+
+}  // namespace gorgon

@@ -1,0 +1,46 @@
+#include "kernels/cuda/queue.h"
+
+#include <array>
+#include <unordered_map>
+
+namespace gorgon::cuda {
+namespace {
+
+void allow_shared_memory(const void* kernel, size_t bytes) {
+  static std::unordered_map<const void*, size_t> allowed;
+  const auto [entry, is_new] = allowed.try_emplace(kernel, 0);
+  if (is_new) {
+    // Kernels share a multiprocessor only if they agree on its split between L1 and shared memory.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared),
+          "load a kernel");
+  }
+  if (bytes <= entry->second) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+        "give a kernel its shared memory");
+  entry->second = bytes;
+}
+
+}  // namespace
+
+void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& shape, void* argument) {
+  if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
+  allow_shared_memory(kernel, shape.shared_bytes);
+  std::array<cudaLaunchAttribute, 3> attributes{};
+  unsigned count = 0;
+  if (queue.overlap) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    attributes[count].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
+    attributes[count++].val.clusterSchedulingPolicyPreference = cudaClusterSchedulingPolicyLoadBalancing;
+  }
+  const cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads), shape.shared_bytes,
+                                  queue.stream, attributes.data(),   count};
+  check(cudaLaunchKernelExC(&config, kernel, &argument), "launch a kernel");
+}
+
+}  // namespace gorgon::cuda
