@@ -165,9 +165,7 @@ void simulate(uint64_t seed, Coverage& coverage) {
 }
 
 TEST(Simulation, EveryRequestGetsItsOwnTokensUnderAnyLoad) {
-  // --gtest_repeat with --gtest_shuffle goes on to other seeds.
-  const uint64_t first =
-      GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * uint64_t{1000} : 0;
+  const uint64_t first = first_seed();
   Coverage coverage;
   for (uint64_t seed = first; seed < first + 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <cstdint>
 #include <initializer_list>
 #include <random>
@@ -8,6 +10,11 @@
 #include "core/ids.h"
 
 namespace gorgon {
+
+// 0, unless --gtest_shuffle asks for other seeds. With --gtest_repeat, each round has new ones.
+inline uint64_t first_seed() {
+  return GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * uint64_t{1000} : 0;
+}
 
 // Seeded choices for property tests.
 class Dice {
