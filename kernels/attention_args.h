@@ -82,9 +82,9 @@ struct AttentionArgs {
   Range row_range;
   Range segment_range;
   int longest_segment = 0;              // A bound on the rows of any one of them.
-  bool spans_only = false;              // A promise that no row is padding, or has sinks or a tail.
   const Rotation* rotations = nullptr;  // For sinks.
   KvLayer kv;
+  bool spans_only = false;  // A promise that no row is padding, or has sinks or a tail.
 };
 
 }  // namespace gorgon

@@ -42,7 +42,7 @@ BatchBuilder::BatchBuilder(const StepLimits& limits, Arena& arena)
   table_.page_tables = arena.array<PageId>(limits.slot_count * table_.positions / kPageTokens);
 }
 
-Batch BatchBuilder::stage(const StepPlan& plan, const KvCache& cache, bool round_sizes) {
+RowBatch BatchBuilder::stage(const StepPlan& plan, const KvCache& cache, bool round_sizes) {
   for (const Admission& admission : plan.admissions) admit(admission);
   change_pages(plan, cache);
   return place(plan.segments, round_sizes);
@@ -92,8 +92,8 @@ void BatchBuilder::change_pages(const StepPlan& plan, const KvCache& cache) {
   in_launches(plan.page_copies, copies_, [&](int count) { return CopyPages{cache.words(), copies_, count}; });
 }
 
-Batch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes) {
-  Batch batch;
+RowBatch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes) {
+  RowBatch batch;
   std::vector<PlacedSegment> placed;
   PlacedSegment next{{.rows = 0, .sampled_rows = 0}};
   for (const Segment& segment : segments) {
@@ -127,7 +127,7 @@ Batch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes
   return batch;
 }
 
-void BatchBuilder::derive_rows(const Batch& batch) {
+void BatchBuilder::derive_rows(const RowBatch& batch) {
   backend_->run({PrepareRows{.table = table_,
                              .segments = segments_,
                              .segment_count = batch.segment_count(),

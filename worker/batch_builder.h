@@ -15,10 +15,10 @@ class BatchBuilder {
 
   // Applies the plan's admissions and page changes, and uploads its segments. With `round_sizes`, the
   // batch is padded to one of few sizes, so that a recording of it serves many plans.
-  Batch stage(const StepPlan& plan, const KvCache& cache, bool round_sizes);
+  RowBatch stage(const StepPlan& plan, const KvCache& cache, bool round_sizes);
 
   // Queues the work that fills the staged batch's rows. It uploads nothing, so it can be recorded.
-  void derive_rows(const Batch& batch);
+  void derive_rows(const RowBatch& batch);
 
   const SlotTable& table() const { return table_; }
   const PlacedSegment* segments() const { return segments_; }
@@ -28,7 +28,7 @@ class BatchBuilder {
  private:
   void admit(const Admission& admission);
   void change_pages(const StepPlan& plan, const KvCache& cache);
-  Batch place(const std::vector<Segment>& segments, bool round_sizes);
+  RowBatch place(const std::vector<Segment>& segments, bool round_sizes);
 
   template <class Element>
   void upload(Element* target, const Element* host, size_t count) {

@@ -61,7 +61,7 @@ SamplingNeeds Verifier::stage(const StepPlan& plan) {
   return needs;
 }
 
-DraftContext Verifier::verify(const Batch& batch, const Matrix& hidden, const Matrix& lm_head,
+DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const Matrix& lm_head,
                               const KvCache& cache, SamplingNeeds needs) {
   const SlotTable& table = builder_->table();
   Matrix logits = shard_logits_.first(hidden.rows);
@@ -122,7 +122,7 @@ void Verifier::choose_tokens(const Matrix& logits, const Matrix& processed) {
       .distributions = distributions_}});
 }
 
-void Verifier::start_readback(int readback, const Batch& batch, SamplingNeeds needs) {
+void Verifier::start_readback(int readback, const RowBatch& batch, SamplingNeeds needs) {
   if (batch.sampled_count == 0) return;
   const Readback& host = readbacks_.at(readback);
   backend_->download(host.outcomes.get(), outcomes_, batch.sampled_count * sizeof(Outcome));

@@ -27,10 +27,10 @@ class Verifier {
   SamplingNeeds stage(const StepPlan& plan);
 
   // Queues sampling, verification and the moves of accepted KV. It can be recorded.
-  DraftContext verify(const Batch& batch, const Matrix& hidden, const Matrix& lm_head, const KvCache& cache,
-                      SamplingNeeds needs);
+  DraftContext verify(const RowBatch& batch, const Matrix& hidden, const Matrix& lm_head,
+                      const KvCache& cache, SamplingNeeds needs);
 
-  void start_readback(int readback, const Batch& batch, SamplingNeeds needs);
+  void start_readback(int readback, const RowBatch& batch, SamplingNeeds needs);
   // Once the backend has got that far. `samplers` are the segments' settings.
   std::vector<SegmentResult> results(int readback, const std::vector<Segment>& segments,
                                      const std::vector<SamplerSettings>& samplers) const;

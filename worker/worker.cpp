@@ -22,7 +22,7 @@ struct PendingStep {
 };
 
 // Everything that decides which operators a step of trees queues.
-uint64_t recording_key(const Batch& batch, SamplingNeeds needs, bool draft) {
+uint64_t recording_key(const RowBatch& batch, SamplingNeeds needs, bool draft) {
   uint64_t key = 0;
   for (const int size : {batch.row_count(), batch.segment_count(), batch.trees.longest})
     key = key << 16 | size;
@@ -116,7 +116,7 @@ void Worker::submit(const StepPlan& plan) {
 
   // Prompts come in every size, and are long enough to hide their launches.
   const bool recorded = state.backend.is_gpu() && plan.segments.back().kind == SegmentKind::Tree;
-  const Batch batch = state.builder.stage(plan, *state.cache, recorded);
+  const RowBatch batch = state.builder.stage(plan, *state.cache, recorded);
   const SamplingNeeds needs = state.verifier.stage(plan);
   for (const Segment& segment : plan.segments) step.samplers.push_back(state.builder.sampler(segment.slot));
 
@@ -152,7 +152,7 @@ StepResult Worker::collect() {
 }
 
 Matrix Worker::encode(const StepPlan& plan) {
-  const Batch batch = state_->builder.stage(plan, *state_->cache, false);
+  const RowBatch batch = state_->builder.stage(plan, *state_->cache, false);
   state_->builder.derive_rows(batch);
   return state_->model.forward(batch, *state_->cache);
 }

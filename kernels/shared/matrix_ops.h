@@ -43,6 +43,33 @@ struct FillRandom {
   }
 };
 
+// Reads memory as fast as the device can, to measure that.
+struct ReadAll {
+  static constexpr int kThreads = 256;
+  static constexpr int kTeamBytes = 64 << 10;
+  struct alignas(16) Words {
+    uint64_t low;
+    uint64_t high;
+  };
+  const Words* words = nullptr;
+  int team_count = 0;
+  uint64_t* sums = nullptr;  // One for each team.
+
+  int teams() const { return team_count; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int index) const {
+    constexpr int kCount = kTeamBytes / sizeof(Words);
+    uint64_t sum = 0;
+    for_each(team, kCount, [&](int i) {
+      const Words loaded = words[int64_t{index} * kCount + i];
+      sum += loaded.low + loaded.high;
+    });
+    sum = team.reduce(sum, Sum{});
+    if (team.leads()) sums[index] = sum;
+  }
+};
+
 // Adds `count` matrices shaped like `out`, which lie back to back, in their order.
 struct SumParts {
   static constexpr int kThreads = 512;

@@ -14,7 +14,7 @@ namespace gorgon {
 
 // Every operator of the form that team.h describes.
 struct SharedOp {
-  std::variant<FillRandom, SumParts,                                        //
+  std::variant<FillRandom, ReadAll, SumParts,                               //
                EditPages, PrepareRows, CopyPages, CompactKv,                //
                JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,    //

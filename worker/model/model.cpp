@@ -5,15 +5,12 @@
 #include "worker/model/rope.h"
 
 namespace gorgon {
-namespace {
 
 Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives) {
   void* memory = collectives.exchange_memory(Arena::matrix_bytes(rows, cols, dtype));
   return memory != nullptr ? Matrix{memory, dtype, rows, cols, padded_stride(cols, dtype)}
                            : arena.matrix(rows, cols, dtype);
 }
-
-}  // namespace
 
 Matrix ProductInput::from(Backend& backend, const Matrix& values, const Matrix& weight) const {
   const Matrix input = for_weight(weight, values.rows);
@@ -43,7 +40,7 @@ Model::Model(const ModelConfig& config, const Shard& shard, const Precision& pre
   backend_->reserve_attention(max_rows, shard.query_heads.size(), config.head_dim);
 }
 
-Matrix Model::forward(const Batch& batch, const KvCache& cache) {
+Matrix Model::forward(const RowBatch& batch, const KvCache& cache) {
   const int rows = batch.row_count();
   backend_->embed(weights_.embedding, shard_.vocab.begin, batch.rows, delta_.first(rows));
   collectives_->all_reduce(delta_.first(rows));
@@ -60,6 +57,17 @@ Matrix Model::forward(const Batch& batch, const KvCache& cache) {
   return hidden;
 }
 
+size_t Model::streamed_bytes() const {
+  const auto bytes = [](const Matrix& matrix) {
+    return size_t{1} * matrix.rows * matrix.cols * size_of(matrix.dtype);
+  };
+  size_t total = bytes(weights_.lm_head);
+  for (const LayerWeights& layer : weights_.layers) {
+    total += bytes(layer.qkv) + bytes(layer.output) + bytes(layer.gate_up) + bytes(layer.down);
+  }
+  return total;
+}
+
 NormArgs Model::norm_args(const float* weight, int rows, const Matrix& out) const {
   return {.residual = residual_.first(rows),
           .delta = delta_.first(rows),
@@ -68,7 +76,7 @@ NormArgs Model::norm_args(const float* weight, int rows, const Matrix& out) cons
           .out = out};
 }
 
-void Model::attention_block(int layer_index, const Batch& batch, const KvCache& cache) {
+void Model::attention_block(int layer_index, const RowBatch& batch, const KvCache& cache) {
   const LayerWeights& layer = weights_.layers[layer_index];
   const int rows = batch.row_count();
   KvLayer kv = cache.layer(layer_index);
@@ -103,9 +111,9 @@ void Model::attention_block(int layer_index, const Batch& batch, const KvCache& 
                       .row_range = group.rows,
                       .segment_range = group.segments,
                       .longest_segment = group.longest,
-                      .spans_only = group.spans_only,
                       .rotations = rotations_,
-                      .kv = kv});
+                      .kv = kv,
+                      .spans_only = group.spans_only});
   }
   backend_->linear(attended, layer.output, delta_.first(rows));
   collectives_->all_reduce(delta_.first(rows));

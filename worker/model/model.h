@@ -15,7 +15,7 @@ struct SegmentGroup {
 };
 
 // The rows of one forward pass, in backend memory. Counts include padding.
-struct Batch {
+struct RowBatch {
   const RowInfo* rows = nullptr;
   const SegmentInfo* segments = nullptr;
   const int32_t* sampled_sources = nullptr;
@@ -45,6 +45,9 @@ class ProductInput {
   Matrix quantized_;
 };
 
+// A matrix for all_reduce, in the memory where that is fastest.
+Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives);
+
 // One rank's share of the forward pass, the same code for every backend.
 class Model {
  public:
@@ -53,16 +56,18 @@ class Model {
 
   // Stores every row's KV. Returns the sampled rows' hidden states after the final norm, whole on
   // every rank and valid until the next call.
-  Matrix forward(const Batch& batch, const KvCache& cache);
+  Matrix forward(const RowBatch& batch, const KvCache& cache);
 
   const ModelConfig& config() const { return config_; }
   const Shard& shard() const { return shard_; }
   const Precision& precision() const { return precision_; }
+  // The weights that every forward pass and its logits must read.
+  size_t streamed_bytes() const;
   const Matrix& lm_head() const { return weights_.lm_head; }
 
  private:
   // Both add `delta_` to the residual first, and leave their own output there.
-  void attention_block(int layer_index, const Batch& batch, const KvCache& cache);
+  void attention_block(int layer_index, const RowBatch& batch, const KvCache& cache);
   void mlp_block(const LayerWeights& layer, int rows);
   NormArgs norm_args(const float* weight, int rows, const Matrix& out) const;
 
