@@ -10,10 +10,10 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+from mock_hub import REPOSITORY, MockHub, hash_of
 
 from harness.program import wait_until
 from harness.text_tool import ask, refusal, run_tool
-from mock_hub import REPOSITORY, MockHub, hash_of
 
 WEIGHTS = "model.safetensors"
 FILES = {

@@ -5,10 +5,10 @@ import random
 import shutil
 
 import pytest
+from text_samples import family_folder, seeded_strings
 from tokenizers import Tokenizer
 
 from harness.text_tool import ask, refusal
-from text_samples import family_folder, seeded_strings
 
 HELLO = [{"role": "user", "content": "Hello"}]
 VICUNA_SYSTEM = (

@@ -9,11 +9,11 @@ import subprocess
 
 import pytest
 import sentencepiece
+from text_samples import family_folder, seeded_strings
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from harness.program import BUILD_DIR
 from harness.text_tool import ask, encode, refusal
-from text_samples import family_folder, seeded_strings
 
 JSON_FAMILIES = ["smollm2", "llama2", "metaspace", "llama3", "qwen"]
 
