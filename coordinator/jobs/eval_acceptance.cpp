@@ -1,9 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <future>
 #include <map>
-#include <memory>
 
 #include "coordinator/jobs/eval_speculation.h"
 
@@ -25,43 +23,39 @@ Totals converse(const Runner& runner, size_t sample, bool all_turns) {
   return totals;
 }
 
-// The greedy token after `context`, the drafts that are accepted after it, and one more token.
-std::vector<TokenId> first_two_steps(Service& service, const std::vector<TokenId>& context, int depth) {
+struct Round {
+  int accepted = 0;
+  std::vector<TokenId> tokens;  // The greedy token, the accepted drafts, and at least one more.
+};
+
+// The first step gives one token, and the second its accepted drafts and one more. Updates may come merged,
+// so this looks for the longest answer that takes two steps.
+Round draft_once(Service& service, const std::vector<TokenId>& context, int depth) {
   Request request{context, {}};
   request.sampling.temperature = 0;
   request.sampling.ignore_eos = true;
-  request.sampling.max_tokens = depth + 2;
-
-  struct Pending {
-    Update whole;
-    bool answered = false;
-    std::promise<Update> answer;
-  };
-  const auto pending = std::make_shared<Pending>();
-  std::future<Update> future = pending->answer.get_future();
-  const RequestId id = service.submit(std::move(request), [pending](Update update) {
-    if (pending->answered) return;
-    append(pending->whole, std::move(update));
-    pending->answered = pending->whole.last || pending->whole.usage.steps >= 2;
-    if (pending->answered) pending->answer.set_value(std::move(pending->whole));
-  });
-  const Update answer = future.get();
-  service.cancel(id);
-  if (answer.error) throw RequestError(*answer.error);
-  if (answer.usage.steps != 2) throw std::runtime_error("ModelOpt's AR needs one update for each step");
-  return answer.choices.at(0).token_ids;
+  Round round;
+  for (; round.accepted < depth; ++round.accepted) {
+    request.sampling.max_tokens = round.accepted + 3;
+    const Update answer = complete(service, request);
+    round.tokens = answer.choices.at(0).token_ids;
+    if (std::ssize(round.tokens) != request.sampling.max_tokens) {
+      throw RequestError(ErrorCode::InvalidArgument, "the context ends before --osl tokens");
+    }
+    if (answer.usage.steps > 2) break;
+  }
+  return round;
 }
 
 // ModelOpt does not draft from the token that corrects a mismatch, nor count it, so its rounds start at
-// other positions than our steps. Each round is therefore a request of its own.
+// other positions than our steps. Each round is therefore replayed with requests of its own.
 double modelopt_ar(const Runner& runner, size_t sample, int depth) {
   std::vector<TokenId> context =
       runner.prompt({}, runner.samples()[sample].turns[0], "", runner.options().max_input_length).tokens;
   int score = 0;
   int rounds = 0;
   for (int left = runner.options().sampling.max_tokens.value(); left > 0; ++rounds) {
-    const std::vector<TokenId> tokens = first_two_steps(runner.subject().service, context, depth);
-    const int accepted = static_cast<int>(tokens.size()) - 2;
+    const auto [accepted, tokens] = draft_once(runner.subject().service, context, depth);
     const int appended = std::min(accepted == depth ? 1 + accepted : 2 + accepted, left);
     score += std::min(1 + accepted, left);
     context.insert(context.end(), tokens.begin(), tokens.begin() + appended);

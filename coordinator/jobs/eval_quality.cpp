@@ -45,7 +45,8 @@ class MeanRouge {
   std::vector<Rouge> scores_;
 };
 
-// What follows the input, and so survives when a long one is cut. compare_outputs.py must match it.
+// What follows the input, and so survives when a long one is cut. examples/transformers_outputs.py has the
+// same.
 std::string instruction(const Sample& sample, bool chat) {
   if (!sample.question.empty()) return "\n\n" + sample.question + (chat ? "" : "\nAnswer:");
   if (sample.is_bare_article) return chat ? "\n\nSummarize the article above." : "\nTL;DR:";
