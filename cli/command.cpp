@@ -69,7 +69,9 @@ int agreed_exit_code(World& world, const std::function<ExitCode(World&)>& progra
 }
 
 int run_in_world(const std::function<ExitCode(World&)>& program) {
-  std::signal(SIGPIPE, SIG_IGN);  // A closed pipe or socket is an error to report, not a silent death.
+  // A closed pipe or a file at its size limit is an error to report, not a silent death.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   std::optional<World> world;
   try {
     world.emplace();

@@ -7,6 +7,7 @@ namespace gorgon {
 // Serving.
 
 // Batches.
+std::unique_ptr<Command> make_batch_command();
 
 // Evaluation.
 std::unique_ptr<Command> make_eval_acceptance_command();
@@ -29,6 +30,7 @@ std::vector<CommandEntry> command_table() {
       // Serving.
 
       // Batches.
+      {"batch", "Run an OpenAI batch file, resumably", make_batch_command},
 
       // Evaluation.
       {"eval acceptance", "Measure tokens per step", make_eval_acceptance_command},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -28,6 +29,13 @@ class Mailbox {
   std::vector<Message> wait() {
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [&] { return !messages_.empty(); });
+    return std::exchange(messages_, {});
+  }
+
+  // The same, but it returns none once its patience is over.
+  std::vector<Message> wait_for(std::chrono::nanoseconds patience) {
+    std::unique_lock lock(mutex_);
+    arrived_.wait_for(lock, patience, [&] { return !messages_.empty(); });
     return std::exchange(messages_, {});
   }
 

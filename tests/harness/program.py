@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -22,13 +23,17 @@ MPIRUN = [
 ]
 
 
-def wait_until(condition, what, seconds=PATIENCE):
+def wait_until(condition, what, seconds=PATIENCE, pause=0.01):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value
+
+
+def errors_in(log):
+    return re.findall(r"^[\d:]+ error(?: on rank \d+)?: (.*)", log, re.MULTILINE)
 
 
 def process_status(pid):
