@@ -36,8 +36,8 @@ void check_bounds(const Option& option, const std::string& text) {
 
 void store(const Option& option, const std::string& text) {
   try {
-    check_bounds(option, text);
     option.store(text);
+    check_bounds(option, text);
   } catch (const InputError& error) {
     throw InputError(fmt::format("--{}: {}", option.name, error.what()));
   }

@@ -57,6 +57,8 @@ WorkerOptions resolve_worker_options(const EngineFlags& flags) {
   if (!uses(DrafterKind::Medusa)) return options;
 
   options.heads = find_heads(flags, options.model);
+  if (!options.heads.empty() && flags.heads.empty())
+    log::info("using the Medusa heads in " + options.heads.string());
   if (!options.heads.empty() || options.random_weights) return options;
   if (flags.drafters || options.medusa_heads > 0 || !options.medusa_choices.empty()) {
     throw InputError(

@@ -1,0 +1,1 @@
+gorgon_test(cli LINKS gorgon_cli)

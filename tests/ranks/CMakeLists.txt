@@ -1,0 +1,2 @@
+gorgon_test(ranks LINKS gorgon_comm)
+add_subdirectory(stand_in)

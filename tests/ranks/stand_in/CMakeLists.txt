@@ -1,0 +1,2 @@
+add_executable(stand_in_job stand_in_job.cpp)
+target_link_libraries(stand_in_job PRIVATE gorgon_cli)
