@@ -12,6 +12,8 @@ foreach(folder core kernels comm worker coordinator cli)
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(GORGON_TESTS)
   enable_testing()
   add_subdirectory(tests)
