@@ -1,4 +1,5 @@
 gorgon_library(cli LINKS gorgon_worker gorgon_coordinator gorgon_cpu gorgon_text gorgon_hub gorgon_jobs)
+target_link_libraries(gorgon_cli PUBLIC gorgon_rpc gorgon_http)
 if(GORGON_HAS_CUDA)
   target_link_libraries(gorgon_cli PUBLIC gorgon_cuda)
 endif()

@@ -5,6 +5,8 @@ namespace gorgon {
 // Each factory is defined in cli/NAME_command.cpp.
 
 // Serving.
+std::unique_ptr<Command> make_serve_command();
+std::unique_ptr<Command> make_generate_command();
 
 // Batches.
 std::unique_ptr<Command> make_batch_command();
@@ -28,6 +30,8 @@ std::unique_ptr<Command> make_plan_command();
 std::vector<CommandEntry> command_table() {
   return {
       // Serving.
+      {"serve", "Serve gRPC, KServe and OpenAI clients", make_serve_command},
+      {"generate", "Stream completions, from a model or a server", make_generate_command},
 
       // Batches.
       {"batch", "Run an OpenAI batch file, resumably", make_batch_command},

@@ -106,7 +106,10 @@ ExitCode with_engine(const Rank& rank, Worker& worker, const EngineBody& body) {
 }
 
 ExitCode with_engine(World& world, const EngineFlags& flags, const EngineBody& body) {
-  const Rank rank(world, flags);
+  return with_engine(Rank(world, flags), body);
+}
+
+ExitCode with_engine(const Rank& rank, const EngineBody& body) {
   const Text text = load_text(rank);  // Before the weights, so that a mistake shows at once.
   return run_engine(rank, *rank.start_worker(), text, body);
 }

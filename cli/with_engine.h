@@ -17,6 +17,9 @@ using EngineBody = std::function<ExitCode(Engine&)>;
 // rank gets the body's result. The worker is idle afterwards, and may be used again.
 ExitCode with_engine(const Rank& rank, Worker& worker, const EngineBody& body);
 
+// The same, with a Worker of its own.
+ExitCode with_engine(const Rank& rank, const EngineBody& body);
+
 // The same, with a Rank and a Worker of its own.
 ExitCode with_engine(World& world, const EngineFlags& flags, const EngineBody& body);
 

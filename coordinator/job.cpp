@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <random>
 #include <utility>
 
@@ -153,6 +154,11 @@ bool Job::is_end_token(TokenId token) const { return std::ranges::binary_search(
 int context_length(const StepLimits& limits) {
   const bool fits = working_pages(limits, limits.max_seq_len) <= limits.page_count;
   return fits ? limits.max_seq_len : limits.page_count * kPageTokens;
+}
+
+std::vector<TokenId> prompt_tokens(Request request, EngineInfo engine) {
+  engine.context_length = std::numeric_limits<int>::max();
+  return encode_prompt(request, engine);
 }
 
 std::shared_ptr<const Job> make_job(Request request, const EngineInfo& engine) {

@@ -27,6 +27,9 @@ struct Job {
 // The most tokens that a prompt and its answer may have together.
 int context_length(const StepLimits& limits);
 
+// The tokens that make_job() would give the request's prompt, however many. Throws RequestError.
+std::vector<TokenId> prompt_tokens(Request request, EngineInfo engine);
+
 // Throws RequestError, naming the field at fault and its limit.
 std::shared_ptr<const Job> make_job(Request request, const EngineInfo& engine);
 

@@ -15,7 +15,7 @@ using nlohmann::json;
 using P = SamplingParams;
 
 constexpr auto kFields = std::to_array<SamplingField>({
-    {"max_tokens", &P::max_tokens, "The most tokens to generate (default: until the context is full)"},
+    {"max_tokens", &P::max_tokens, "The most tokens to generate; if unset, until the context is full"},
     {"min_tokens", &P::min_tokens, "Ban the end tokens until this many are generated"},
     {"temperature", &P::temperature, "Divides the logits; 0 is greedy"},
     {"top_k", &P::top_k, "Keep only this many of the likeliest tokens; 0 is off"},
@@ -24,7 +24,7 @@ constexpr auto kFields = std::to_array<SamplingField>({
     {"top_p_decay", &P::top_p_decay, "Multiplies top_p after each token"},
     {"top_p_min", &P::top_p_min, "The floor of a decaying top_p"},
     {"top_p_reset_id", &P::top_p_reset_id, "The token that restores a decayed top_p"},
-    {"seed", &P::seed, "Makes sampling repeatable (default: random)"},
+    {"seed", &P::seed, "Makes sampling repeatable; if unset, a random one"},
     {"n", &P::n, "How many choices to return"},
     {"repetition_penalty", &P::repetition_penalty, "Scales down the logits of tokens already seen"},
     {"presence_penalty", &P::presence_penalty, "Subtracted once from each token already generated"},

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/engine_stats.h"
+
+namespace gorgon::http {
+
+// In Prometheus's text format, under vLLM's names where it has one.
+std::string metrics_text(const std::string& model_name, const EngineStats& stats, int open_calls);
+
+}  // namespace gorgon::http

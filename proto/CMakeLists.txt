@@ -1,0 +1,23 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
+find_program(PROTOC protoc REQUIRED)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+
+set(out ${CMAKE_CURRENT_BINARY_DIR})
+set(sources)
+foreach(name gorgon/v1/gorgon inference/kserve)
+  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto)
+  add_custom_command(
+    OUTPUT ${out}/${name}.pb.cc ${out}/${name}.pb.h ${out}/${name}.grpc.pb.cc ${out}/${name}.grpc.pb.h
+    COMMAND ${PROTOC} -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${out} --grpc_out=${out}
+            --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${proto}
+    DEPENDS ${proto})
+  list(APPEND sources ${out}/${name}.pb.cc ${out}/${name}.grpc.pb.cc)
+endforeach()
+
+add_library(gorgon_proto STATIC ${sources})
+target_include_directories(gorgon_proto SYSTEM PUBLIC ${out})
+target_link_libraries(gorgon_proto PUBLIC PkgConfig::GRPC)
+# Generated code is not ours to warn about.
+set_target_properties(gorgon_proto PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(gorgon_proto PRIVATE -w -O1)
