@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "cli/client_flags.h"
+#include "cli/command.h"
+#include "coordinator/jobs/load_generator.h"
+
+namespace gorgon {
+
+// What load to make. To run one without a command line, set the fields.
+struct LoadFlags {
+  std::filesystem::path data;  // Empty: prompts of random tokens, whose answers ignore the end token.
+  bool chat = false;
+  int prompt_tokens = 128;
+  std::optional<int> requests;     // Unset: the file's prompts, or four for each unit of concurrency.
+  std::optional<int> concurrency;  // Unset: 1, or no limit if there is a rate.
+  std::optional<double> rate;
+  SamplingParams sampling;  // Request i is drawn with seed + i. The seed also picks prompts and arrivals.
+
+  LoadFlags();  // Greedy answers of 128 tokens.
+  void declare(OptionTable& options);
+
+  // Throws InputError. Requests that fail are counted in the result.
+  LoadResult run(Service& service, int vocab_size) const;
+};
+
+// `bench --server`: every rank calls it, and rank 0 loads the server and prints the report.
+ExitCode bench_server(const Invocation& invocation, const ClientFlags& client, const LoadFlags& load);
+
+}  // namespace gorgon
