@@ -7,6 +7,23 @@
 namespace gorgon {
 namespace {
 
+// Most answers end long before a generous max_tokens.
+constexpr int kUsualAnswerTokens = 256;
+
+DecodeBatch describe(const std::vector<Sequence*>& sequences) {
+  DecodeBatch batch;
+  for (const Sequence* sequence : sequences) {
+    if (!sequence->job.speculate) {
+      ++batch.others;
+      continue;
+    }
+    ++batch.speculating;
+    batch.tokens_left += std::min(sequence->job.max_tokens - sequence->output_length(), kUsualAnswerTokens);
+  }
+  batch.tokens_left /= std::max(batch.speculating, 1);
+  return batch;
+}
+
 class StepPlanner {
  public:
   StepPlanner(Roster& roster, const TreeSizer& sizer, const StepLimits& limits, int64_t step_number)
@@ -48,9 +65,7 @@ class StepPlanner {
 
   void add_trees(std::vector<Sequence*> sequences, int budget) {
     StepShape& shape = step_.shape;
-    shape.batch.speculating = static_cast<int>(
-        std::ranges::count_if(sequences, [](const Sequence* one) { return one->job.speculate; }));
-    shape.batch.others = static_cast<int>(sequences.size()) - shape.batch.speculating;
+    shape.batch = describe(sequences);
     shape.tree_rows = sizer_.choose(shape.batch, budget);
     take_turns(sequences, std::max(budget, shape.tree_rows));
     for (Sequence* sequence : sequences) {

@@ -12,12 +12,14 @@ namespace {
 constexpr size_t kSamples = 3;       // The median of these ignores one disturbed step.
 constexpr int kMaxTrialSteps = 16;   // Prompts may keep a trial from being timed.
 constexpr double kTimeShare = 0.01;  // Trials may lose this share of the running time,
-constexpr double kGainShare = 0.2;   // and this share of what speculation has saved.
-constexpr double kMaxCredit = 8;     // In steps, so that a long run does not spend it on a short one.
-constexpr double kCaptureCost = 3;   // What a step that went untimed is taken to have lost, in steps.
-constexpr double kDraftCost = 0.15;  // Of a plain step, until it is measured.
+constexpr double kGainShare = 0.2;   // this share of what speculation has saved,
+constexpr double kHopeShare = 0.6;   // and this share of what they are predicted to save.
+constexpr double kCaptureCost = 3;   // Of recording a CUDA graph, in plain steps.
+constexpr double kDraftCost = 0.1;   // Until it is measured, drafting costs this much of a plain step,
+constexpr double kDraftRows = 0.5;   // and this many rows for each sequence.
 constexpr double kMargin = 1.03;     // By how much drafts must beat plain decoding.
 constexpr double kHopeless = 0.8;    // Of the best rate.
+constexpr int kMaxLeap = 3;          // How many sizes past the nearest known one a trial may go.
 constexpr int64_t kFirstPatience = 32;
 constexpr int64_t kMaxPatience = 2048;
 
@@ -42,6 +44,11 @@ double median(std::vector<double> values) {
 }
 
 }  // namespace
+
+int TreeSizer::Load::known_up_to(int option) const {
+  while (!options[option].cost) --option;
+  return option;
+}
 
 TreeSizer::TreeSizer(const StepLimits& limits, bool fixed)
     : fixed_(fixed),
@@ -73,6 +80,7 @@ void TreeSizer::observe_tree(int rows, std::span<const int32_t> accepted_nodes) 
 void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seconds) {
   if (fixed_ || sizes_.size() == 1) return;
   if (seconds > 0) row_seconds_ = std::min(row_seconds_, seconds / total_rows);
+  records_graphs_ |= seconds == 0;
   const DecodeBatch batch = shape.batch;
   if (batch.speculating == 0) return;
 
@@ -86,24 +94,13 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
   Load& load = loads_.at(key);
   load.batch = batch;
   ++load.steps;
-  credit_ += kTimeShare * seconds;
 
   const int option = static_cast<int>(std::ranges::find(sizes_, shape.tree_rows) - sizes_.begin());
   const bool verified = option > 0 && shape.trees * 4 >= batch.speculating * 3;
   const bool timed = seconds > 0 && !shape.has_chains && (option == 0 || verified);
   const std::vector<double> tokens = worth(batch);
-  if (unit_ > 0 && !shape.has_chains) {
-    // The time that a step's tokens would have taken with another option.
-    const auto time_with = [&](int other) {
-      return tokens[verified ? option : 0] / tokens[other] * predict_cost(load, other) * unit_;
-    };
-    if (option == load.best) {
-      credit_ += kGainShare * std::max(time_with(0) - time_with(option), 0.0);
-    } else {
-      credit_ -= seconds > 0 ? std::max(seconds - time_with(load.best), 0.0) : kCaptureCost * unit_;
-    }
-    credit_ = std::min(credit_, kMaxCredit * unit_);
-  }
+  load.credit += kTimeShare;
+  if (unit_ > 0 && !shape.has_chains) settle_account(load, tokens, option, verified, seconds);
 
   if (trial_) {
     follow_trial(load, tokens,
@@ -164,15 +161,50 @@ std::vector<double> TreeSizer::worth(DecodeBatch batch) const {
   return tokens;
 }
 
-// Without a measurement, errs on the high side: the nearest smaller option's cost, and each further row in
-// full.
+// Without a measurement, goes on from the nearest smaller option that has one.
 double TreeSizer::predict_cost(const Load& load, int option) const {
-  int known = option;
-  while (!load.options[known].cost) --known;
-  const double cost = load.options[known].cost.value_or(1);
+  const int known = load.known_up_to(option);
+  const double cost = load.options[known].cost.value();
   if (known == option) return cost;
-  const int more_rows = load.batch.speculating * (sizes_[option] - sizes_[known]);
-  return cost * (known == 0 ? 1 + kDraftCost : 1) + more_rows * row_seconds_ / unit_;
+
+  const auto rows_of = [&](int index) {
+    return load.batch.others + load.batch.speculating * (sizes_[index] + (index > 0 ? kDraftRows : 0));
+  };
+  // A rounded roofline: few rows hide behind the reading of the weights, and many cost row_seconds_ each.
+  const double row_cost = row_seconds_ / unit_;
+  const double added = row_cost * std::sqrt(std::pow(rows_of(option), 2) - std::pow(rows_of(known), 2));
+  const double roofline = std::hypot(cost, added);
+  if (known == 0) return roofline + kDraftCost * cost;
+
+  // Short prompts overstate a row's cost, which the sizes that were tried then correct.
+  const int lower = load.known_up_to(known - 1);
+  const double slope = (cost - load.options[lower].cost.value()) / (rows_of(known) - rows_of(lower));
+  return std::min(roofline, cost + std::max(slope, row_cost / 8) * (rows_of(option) - rows_of(known)));
+}
+
+void TreeSizer::settle_account(Load& load, std::span<const double> tokens, int option, bool verified,
+                               double seconds) const {
+  // What this step's tokens would have cost with another option.
+  const auto cost_with = [&](int other) {
+    return tokens[verified ? option : 0] / tokens[other] * predict_cost(load, other);
+  };
+  if (option == load.best) {
+    load.credit += kGainShare * std::max(cost_with(0) - cost_with(option), 0.0);
+  } else {
+    load.credit -= seconds > 0 ? std::max(seconds / unit_ - cost_with(load.best), 0.0) : kCaptureCost;
+  }
+}
+
+// What a trial is expected to lose; negative if it should pay for itself.
+double TreeSizer::trial_price(const Load& load, std::span<const double> tokens, int option) const {
+  const double loss_per_step =
+      predict_cost(load, option) - tokens[option] / tokens[load.best] * predict_cost(load, load.best);
+  // One graph to draft, one to verify, and one for each smaller batch as the sequences end at different
+  // times.
+  const bool needs_graphs = records_graphs_ && !load.options[option].measured;
+  const int graphs = needs_graphs ? (load.best == 0 ? 1 : 0) + level(load.batch.speculating) : 0;
+  const double steps_left = load.batch.tokens_left * tokens[0] / tokens[option];
+  return graphs * kCaptureCost + loss_per_step * (loss_per_step > 0 ? kSamples : kHopeShare * steps_left);
 }
 
 void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {
@@ -188,12 +220,11 @@ void TreeSizer::consider_trial(const Load& load, std::span<const double> tokens)
   double challenger_rate = 0;
   for (int option = 0; option <= largest_fitting(load.batch, row_limit_); ++option) {
     if (option == load.best || load.options[option].next_trial > load.steps) continue;
-    const double cost = predict_cost(load, option);
-    const double rate = tokens[option] / cost;
+    if (option > load.known_up_to(option) + kMaxLeap) continue;
+    const double rate = tokens[option] / predict_cost(load, option);
     const bool is_neighbour = std::abs(option - load.best) == 1;
     if (rate <= challenger_rate || (rate < kHopeless * best_rate && !is_neighbour)) continue;
-    const double loss = kSamples * unit_ * std::max(cost - tokens[option] / best_rate, 0.0);
-    if (loss > credit_) continue;
+    if (trial_price(load, tokens, option) > load.credit) continue;
     challenger_rate = rate;
     trial_ = Trial{.option = option, .steps = 0, .costs = {}};
   }

@@ -15,6 +15,7 @@ namespace gorgon {
 struct DecodeBatch {
   int speculating = 0;
   int others = 0;
+  int tokens_left = 0;  // A guess at how many more each speculating one will generate.
 };
 
 struct StepShape {
@@ -25,7 +26,8 @@ struct StepShape {
 };
 
 // Picks the tree size that gives the most tokens per second, from measured step times and acceptance.
-// It starts with plain decoding, and pays for trials of other sizes from a small share of the running time.
+// It starts with plain decoding. It tries another size if that should pay before the running sequences
+// end, or once a small share of the running time covers the expected loss.
 class TreeSizer {
  public:
   TreeSizer(const StepLimits& limits, bool fixed);
@@ -54,6 +56,9 @@ class TreeSizer {
     std::vector<Option> options;  // By index into sizes_.
     int best = 0;
     int64_t steps = 0;
+    double credit = 0;  // What trials may still lose, in units.
+
+    int known_up_to(int option) const;  // The largest option with a cost; plain decoding always has one.
   };
 
   using LoadKey = std::pair<int, int>;
@@ -68,6 +73,9 @@ class TreeSizer {
   int largest_fitting(DecodeBatch batch, int row_budget) const;
   std::vector<double> worth(DecodeBatch batch) const;
   double predict_cost(const Load& load, int option) const;
+  void settle_account(Load& load, std::span<const double> tokens, int option, bool verified,
+                      double seconds) const;
+  double trial_price(const Load& load, std::span<const double> tokens, int option) const;
   void pick_best(Load& load, std::span<const double> tokens) const;
   void consider_trial(const Load& load, std::span<const double> tokens);
   void follow_trial(Load& load, std::span<const double> tokens, std::optional<double> cost);
@@ -78,7 +86,7 @@ class TreeSizer {
   AcceptanceEstimate acceptance_;
   std::map<LoadKey, Load> loads_;
   double row_seconds_;  // The least that any step took per row: more than one further row costs.
-  double credit_ = 0;   // Seconds that trials may lose.
+  bool records_graphs_ = false;
 
   // These describe the load of the latest steps.
   LoadKey current_{};

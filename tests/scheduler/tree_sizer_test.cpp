@@ -1,0 +1,144 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <tuple>
+
+#include "tests/scheduler/fake_runner.h"
+#include "tests/scheduler/fixtures.h"
+#include "tests/support/dice.h"
+#include "tests/support/stepper.h"
+
+// The clock here is simulated, so these results do not depend on the machine.
+namespace gorgon {
+namespace {
+
+// Costs are in plain steps of one row.
+struct Device {
+  double row;           // Each further row,
+  double free_rows;     // beyond those that hide behind the reading of the weights.
+  double draft;         // Drafting, in all,
+  double draft_rows;    // and for each sequence, in rows.
+  double capture;       // The first step of each shape. 0: there are no graphs.
+  double prompt_delay;  // A step with a chain.
+  int steps_in_flight;
+};
+
+constexpr Device kGpu{0.004, 8, 0.08, 0.5, 3, 1, 2};
+constexpr Device kCpu{0.3, 2, 0.2, 0.85, 0, 0, 1};
+
+class Machine {
+ public:
+  Machine(const Device& device, int tree_rows, bool fixed = false)
+      : device_(device), runner_(limits_of(device, tree_rows)), stepper_(runner_, options_of(fixed)) {
+    runner_.checks_reads = false;
+    runner_.seconds_of = [this](const StepPlan& plan) { return charge(plan); };
+  }
+
+  double time_for(int batch, int tokens, double luck = 1) {
+    runner_.luck = luck;
+    clock_ = 0;
+    for (int index = 0; index < batch; ++index) stepper_.submit(counting_request(32, tokens, index % 200));
+    stepper_.finish();
+    return clock_;
+  }
+
+  SpeculationStats stats() { return stepper_.scheduler().stats().speculation; }
+
+ private:
+  static StepLimits limits_of(const Device& device, int tree_rows) {
+    StepLimits limits = roomy_limits(tree_rows);
+    limits.max_seq_len = 4096;
+    limits.slot_count = 256;
+    limits.page_count = 4096;
+    limits.max_rows = 2048;
+    limits.max_sampled_rows = 512;
+    limits.steps_in_flight = device.steps_in_flight;
+    return limits;
+  }
+
+  static EngineOptions options_of(bool fixed) {
+    EngineOptions options;
+    options.fixed_tree = fixed;
+    return options;
+  }
+
+  double charge(const StepPlan& plan) {
+    unsigned rows = 0;
+    int longest = 0;
+    for (const Segment& segment : plan.segments) {
+      rows += segment.rows;
+      longest = std::max(longest, segment.rows);
+    }
+    const bool has_chain = plan.segments.back().kind == SegmentKind::Chain;
+    double cost =
+        1 + device_.row * std::max(rows - device_.free_rows, 0.0) + (has_chain ? device_.prompt_delay : 0);
+    if (plan.draft)
+      cost +=
+          device_.draft + device_.row * device_.draft_rows * static_cast<double>(plan.segments.size() - 1);
+    clock_ += cost;
+    const bool is_new =
+        !has_chain && shapes_.emplace(std::bit_ceil(plan.segments.size()), longest, plan.draft).second;
+    if (is_new && device_.capture > 0) {
+      clock_ += device_.capture;
+      return 0;
+    }
+    // Only the measurement is noisy, so that two runs stay comparable.
+    return cost * dice_.real(0.95F, 1.05F) * (dice_.one_in(30) ? 2 : 1);
+  }
+
+  Device device_;
+  FakeRunner runner_;
+  Stepper stepper_;
+  Dice dice_{first_seed()};
+  double clock_ = 0;
+  std::set<std::tuple<size_t, int, bool>> shapes_;
+};
+
+double speedup(const Device& device, int batch, int tokens, double luck) {
+  return Machine(device, 1).time_for(batch, tokens) /
+         Machine(device, kMaxTreeNodes).time_for(batch, tokens, luck);
+}
+
+TEST(TreeSizer, NeverLosesMuchOnAGpu) {
+  for (const int batch : {1, 4, 32, 64, 256}) {
+    for (const int tokens : {32, 128})
+      EXPECT_GT(speedup(kGpu, batch, tokens, 1), 0.97) << batch << " x " << tokens;
+  }
+}
+
+TEST(TreeSizer, NeverLosesMuchOnACpu) {
+  for (const int batch : {1, 2, 8}) {
+    for (const int tokens : {32, 128, 1000})
+      EXPECT_GT(speedup(kCpu, batch, tokens, 1), 0.97) << batch << " x " << tokens;
+  }
+}
+
+TEST(TreeSizer, GivesUpOnDraftsThatAreNeverAccepted) {
+  for (const Device& device : {kGpu, kCpu}) {
+    for (const int batch : {1, 8}) EXPECT_GT(speedup(device, batch, 1000, 0), 0.97) << batch;
+  }
+}
+
+TEST(TreeSizer, NearsTheBestFixedTree) {
+  for (const auto& [device, batch] : {std::pair(kGpu, 1), std::pair(kGpu, 16), std::pair(kCpu, 1)}) {
+    double best = Machine(device, 1).time_for(batch, 1000);
+    for (int rows = 2; rows <= kMaxTreeNodes; rows *= 2)
+      best = std::min(best, Machine(device, rows, true).time_for(batch, 1000, 1.5));
+    EXPECT_GT(best / Machine(device, kMaxTreeNodes).time_for(batch, 1000, 1.5), 0.9) << batch;
+  }
+}
+
+TEST(TreeSizer, FollowsAChangeOfAcceptance) {
+  Machine machine(kGpu, kMaxTreeNodes);
+  const double plain = Machine(kGpu, 1).time_for(1, 3000);
+  EXPECT_GT(plain / machine.time_for(1, 3000, 1), 1.5);
+  machine.time_for(1, 3000, 0);
+  EXPECT_GT(plain / machine.time_for(1, 3000, 0), 0.98);
+  machine.time_for(1, 3000, 1);
+  EXPECT_GT(plain / machine.time_for(1, 3000, 1), 1.5);
+}
+
+}  // namespace
+}  // namespace gorgon
