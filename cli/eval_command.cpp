@@ -4,6 +4,7 @@
 #include <fstream>
 #include <utility>
 
+#include "cli/sampling_flags.h"
 #include "cli/with_engine.h"
 #include "coordinator/jobs/eval_perplexity.h"
 #include "coordinator/jobs/eval_quality.h"
@@ -68,19 +69,9 @@ class EvalCommand : public Command {
   virtual void prepare() {}                                       // On rank 0, with the samples read.
   virtual eval::Verdict measure(eval::Runner& runner) = 0;
 
-  void declare_sampling(OptionTable& options) {
-    SamplingParams& sampling = run_.sampling;
-    options.add("osl", sampling.max_tokens, "Another name for --max-tokens").at_least(1);
-    options.group("Sampling");
-    options.add("max-tokens", sampling.max_tokens, "The most tokens in an answer (default: 128)").at_least(1);
-    options.add("temperature", sampling.temperature, "0, the default, is greedy").at_least(0);
-    options.add("top-k", sampling.top_k, "Draw from the K likeliest tokens").at_least(0);
-    options.add("top-p", sampling.top_p, "Draw from the likeliest tokens up to this mass");
-    options.add("seed", sampling.seed, "Sample i is drawn with seed + i (default: 0)");
-    options.add("ignore-eos", sampling.ignore_eos, "Go on past the end token");
-    options.add("repetition-penalty", sampling.repetition_penalty, "Above 1, discourages repeats");
-    options.add("num-beams", sampling.num_beams, "Beam search").at_least(1);
-    options.add("length-penalty", sampling.length_penalty, "For beams");
+  void declare_generation(OptionTable& options) {
+    options.add("osl", run_.sampling.max_tokens, "Another name for --max-tokens").at_least(1);
+    declare_sampling(options, run_.sampling);
   }
 
   EngineFlags flags_;
@@ -106,7 +97,7 @@ class AcceptanceCommand final : public EvalCommand {
         .at_most(kMaxDraftDepth);
     options.add("ar-lower-bound", options_.ar_lower_bound,
                 "Exit 1 below this: ModelOpt's AR with --steps, else tokens per step");
-    declare_sampling(options);
+    declare_generation(options);
   }
 
   void adjust_flags(const Invocation& invocation) override {
@@ -135,7 +126,7 @@ class IdentityCommand final : public EvalCommand {
  private:
   void declare_own(OptionTable& options) override {
     options.add("require-identical", require_identical_, "Exit 1 if any output differs");
-    declare_sampling(options);
+    declare_generation(options);
   }
 
   eval::Verdict measure(eval::Runner& runner) override {
@@ -192,10 +183,11 @@ class QualityCommand final : public ThresholdCommand {
     options.add("rouge1-threshold", rouge1_threshold_, "ROUGE-1, from 0 to 100, must be above this");
     options.add("output-dir", output_dir_, "Save outputs.jsonl and report.json here").value_name("DIR");
     options.add("compare", compare_, "Another engine's outputs, to score beside ours").value_name("FILE");
-    declare_sampling(options);
+    declare_generation(options);
   }
 
   void prepare() override {
+    if (run_.sampling.n == 1) run_.sampling.n = run_.sampling.num_beams;  // Each beam is scored.
     options_.rouge1_threshold = threshold(rouge1_threshold_);
     options_.perplexity_threshold = perplexity_threshold();
     if (!compare_.empty()) options_.others = eval::read_other_answers(compare_, samples_);
