@@ -23,6 +23,7 @@ std::unique_ptr<Command> make_train_heads_command();
 std::unique_ptr<Command> make_tune_tree_command();
 
 // Timing.
+std::unique_ptr<Command> make_bench_command();
 
 // Sizing.
 std::unique_ptr<Command> make_plan_command();
@@ -48,6 +49,7 @@ std::vector<CommandEntry> command_table() {
       {"tune-tree", "Find the fastest tree for your prompts and hardware", make_tune_tree_command},
 
       // Timing.
+      {"bench", "Time steps, prefill, throughput or collectives", make_bench_command},
 
       // Sizing.
       {"plan", "Show each rank's memory and KV capacity, from the config alone", make_plan_command},
