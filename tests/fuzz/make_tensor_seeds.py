@@ -1,4 +1,7 @@
-"""Writes seeds for the safetensors and pickle fuzzers, with the real writers, into FOLDER/NAME."""
+"""Writes seeds for the safetensors and pickle fuzzers, with the real writers, into FOLDER/NAME.
+
+Usage: PYTHONPATH=tests python tests/fuzz/make_tensor_seeds.py FOLDER
+"""
 
 import sys
 import zipfile
@@ -6,6 +9,8 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+
+from harness.zip64 import rezip
 
 
 def write_seeds(folder: Path) -> None:
@@ -23,6 +28,8 @@ def write_seeds(folder: Path) -> None:
             torch.save(tensors, archive, pickle_protocol=protocol)
             with zipfile.ZipFile(archive) as members:
                 archive.with_suffix(".pkl").write_bytes(members.read(f"{archive.stem}/data.pkl"))
+            if protocol == 4:
+                rezip(archive)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 #include "worker/checkpoint/pytorch_file.h"
 
 // An input is tried as an archive and as a bare pickle, whose length can change without breaking offsets.
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string bytes(data, data + size);
   if (bytes.starts_with("PK")) {

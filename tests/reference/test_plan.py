@@ -1,0 +1,80 @@
+import json
+import re
+
+import pytest
+
+GIB = 2**30
+LLAMA_70B = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+    "torch_dtype": "bfloat16",
+}
+PARAMETERS = 70_553_706_496  # The published checkpoint's count.
+HEAD_BYTES, PROJECTION_BYTES = 2 * 8192 * 8192, 2 * 128256 * 8192
+
+
+def folder_with_config(folder, config):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture
+def plan(gorgon, tmp_path):
+    model = folder_with_config(tmp_path / "model", LLAMA_70B)
+    return lambda *flags: gorgon.json("plan", "--model", model, *flags)
+
+
+def test_weights_and_kv_follow_from_the_shape(plan):
+    whole = plan("--ranks", 1, "--gpu-memory", 140, "--drafter", "none")
+    assert whole["fits"]
+    assert whole["weight_bytes"] == pytest.approx(2 * PARAMETERS, rel=1e-4)
+    assert whole["kv_bytes_per_token"] == 80 * 2 * 8 * 128 * 2
+    parts = [whole[f"{part}_bytes"] for part in ("weight", "workspace", "reserved")]
+    assert 0 <= 140 * GIB - sum(parts) - whole["kv_cache_tokens"] * whole["kv_bytes_per_token"] < GIB / 10
+
+    eighth = plan("--ranks", 8, "--drafter", "none", "--kv-dtype", "fp8")
+    assert eighth["weight_bytes"] == pytest.approx(whole["weight_bytes"] / 8, rel=1e-3)
+    assert eighth["kv_bytes_per_token"] == whole["kv_bytes_per_token"] / 16
+
+
+def test_the_advice_is_the_fewest_ranks_that_fit(plan):
+    refused = plan("--ranks", 1, "--gpu-memory", 40)
+    assert not refused["fits"]
+    plain, quantized = map(int, re.findall(r"on (\d+) ranks", refused["advice"]))
+    for ranks, flags in [(plain, []), (quantized, ["--quantize", "fp8"])]:
+        assert plan("--ranks", ranks, "--gpu-memory", 40, *flags)["fits"]
+        assert not plan("--ranks", ranks - 1, "--gpu-memory", 40, *flags)["fits"]
+    assert "No rank count" in plan("--gpu-memory", 3)["advice"]
+
+
+def test_a_demand_for_kv_counts(plan):
+    tokens = plan("--ranks", 2)["kv_cache_tokens"]
+    assert plan("--ranks", 2, "--kv-cache-tokens", tokens)["fits"]
+    assert not plan("--ranks", 2, "--kv-cache-tokens", tokens + 1)["fits"]
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"medusa_num_heads": 3, "medusa_num_layers": 2}, 3 * (2 * HEAD_BYTES + PROJECTION_BYTES)),
+        ({"medusa_num_heads": 5, "version": "2"}, 5 * HEAD_BYTES),
+        ({"model_type": "medusa", "num_heads": 2, "truncated_vocab_size": 8192}, 4 * HEAD_BYTES),
+    ],
+)
+def test_heads_are_sized_from_their_config(plan, tmp_path, config, expected):
+    heads = folder_with_config(tmp_path / "heads", config)
+    added = plan("--heads", heads)["weight_bytes"] - plan("--drafter", "none")["weight_bytes"]
+    assert added == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_model_too_large_is_refused_before_any_weight_is_read(gorgon, tmp_path):
+    huge = folder_with_config(tmp_path, LLAMA_70B | {"num_hidden_layers": 1000, "intermediate_size": 2**20})
+    result = gorgon.run("bench", "--model", huge, "--random-weights", expect=2, ranks=2)
+    assert result.stderr.count("does not fit") == 1
