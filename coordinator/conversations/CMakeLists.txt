@@ -1,1 +1,1 @@
-gorgon_library(conversations LINKS gorgon_coordinator gorgon_text)
+gorgon_library(conversations LINKS gorgon_jobs)

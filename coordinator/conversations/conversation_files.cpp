@@ -7,27 +7,20 @@
 #include <map>
 #include <span>
 
-#include "core/json_file.h"
+#include "coordinator/jobs/eval_data.h"
 
 namespace gorgon {
 namespace {
 
 constexpr int kAnyToken = std::numeric_limits<TokenId>::max();
+constexpr const char* kPromptKeys = "prompt, messages, turns, prompt_token_ids or body";
+constexpr const char* kBatchKeys = "custom_id and response";
 
-// Calls visit(row, "FILE line N") for each line that is not blank.
-template <class Visit>
-void for_each_row(std::string_view lines, const std::string& source, Visit visit) {
-  for (int number = 1; !lines.empty(); ++number) {
-    const std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    const std::string place = fmt::format("{} line {}", source, number);
-    visit(JsonField::parse(line, place), place);
-  }
+[[noreturn]] void refuse_line(const std::string& source, int line, const char* keys) {
+  throw InputError(fmt::format("{}, line {}: expected the keys {}", source, line, keys));
 }
 
 void append_tokens(const JsonField& list, int vocab_size, std::vector<TokenId>& tokens) {
-  if (!list) list.refuse("is missing");
   for (const JsonField& token : list.items())
     tokens.push_back(static_cast<TokenId>(token.integer(0, vocab_size - 1)));
 }
@@ -40,10 +33,10 @@ std::string text_of(const JsonField& content) {
   return text;
 }
 
-UserPrompt read_prompt(const JsonField& row, const std::string& place) {
-  const JsonField body = row["body"].otherwise(row);
+UserPrompt read_prompt(const eval::Row& row, const std::filesystem::path& file) {
+  const JsonField body = row.fields["body"].otherwise(row.fields);
   UserPrompt read;
-  read.raw = static_cast<bool>(row["body"]);
+  read.raw = static_cast<bool>(row.fields["body"]);
   if (body["messages"]) {
     Chat chat;
     for (const JsonField& message : body["messages"].items()) {
@@ -59,7 +52,7 @@ UserPrompt read_prompt(const JsonField& row, const std::string& place) {
   } else if (const auto turns = body["turns"].items(); !turns.empty()) {
     read.prompt = turns[0].text();
   } else {
-    throw InputError(place + ": expected one of the keys prompt, messages, turns, prompt_token_ids or body");
+    refuse_line(file, row.line, kPromptKeys);
   }
   return read;
 }
@@ -67,14 +60,12 @@ UserPrompt read_prompt(const JsonField& row, const std::string& place) {
 // Each successful request's first choice.
 std::map<std::string, JsonField> read_batch_output(const std::filesystem::path& file) {
   std::map<std::string, JsonField> choices;
-  for_each_row(read_text_file(file), file, [&](const JsonField& row, const std::string& place) {
-    if (!row["custom_id"] || row["response"].is_missing()) {
-      if (row["error"]) return;
-      throw InputError(place + ": expected the keys custom_id and response, as `gorgon batch` writes them");
-    }
+  for (const auto& [line, row] : eval::read_rows(file, kBatchKeys)) {
+    if (row["error"]) continue;
+    if (!row["custom_id"] || !row["response"]) refuse_line(file, line, kBatchKeys);
     const auto found = row["response"]["body"]["choices"].items();
     if (!found.empty()) choices[row["custom_id"].text()] = found[0];
-  });
+  }
   if (choices.empty())
     throw InputError(fmt::format("{}: no line has a response with choices", file.string()));
   return choices;
@@ -93,10 +84,14 @@ std::string conversation_line(const Conversation& conversation) {
 std::vector<Conversation> parse_conversations(std::string_view lines, const std::string& source,
                                               int vocab_size) {
   std::vector<Conversation> conversations;
-  for_each_row(lines, source, [&](const JsonField& row, const std::string& place) {
-    if (!row["prompt_token_ids"] || !row["token_ids"]) {
-      throw InputError(place + ": expected the keys prompt_token_ids and token_ids");
-    }
+  // Line by line, since a large file's JSON would take many times its size in memory.
+  for (int number = 1; !lines.empty(); ++number) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
+    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    const JsonField row = JsonField::parse(line, fmt::format("{}, line {}", source, number));
+    if (!row["prompt_token_ids"] || !row["token_ids"])
+      refuse_line(source, number, "prompt_token_ids and token_ids");
     Conversation read;
     read.index = row["index"] ? row["index"].integer(0, INT64_MAX) : std::ssize(conversations);
     append_tokens(row["prompt_token_ids"], vocab_size, read.tokens);
@@ -104,7 +99,7 @@ std::vector<Conversation> parse_conversations(std::string_view lines, const std:
     if (read.prompt_length == 0) row["prompt_token_ids"].refuse("is empty");
     append_tokens(row["token_ids"], vocab_size, read.tokens);
     conversations.push_back(std::move(read));
-  });
+  }
   std::ranges::stable_sort(conversations, {}, &Conversation::index);
   return conversations;
 }
@@ -114,20 +109,18 @@ std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file,
   const auto choices =
       batch_output.empty() ? std::map<std::string, JsonField>() : read_batch_output(batch_output);
   std::vector<UserPrompt> prompts;
-  for_each_row(read_text_file(file), file, [&](const JsonField& row, const std::string& place) {
-    if (choices.empty()) return prompts.push_back(read_prompt(row, place));
-    const auto choice = choices.find(row["custom_id"].text_or(""));
-    if (choice == choices.end()) return;
-    UserPrompt& answered = prompts.emplace_back(read_prompt(row, place));
-    answered.reply = choice->second["message"]["content"].otherwise(choice->second["text"]).text_or("");
-    answered.reply_ended = choice->second["finish_reason"].text_or("") == "stop";
-  });
-  if (prompts.empty()) {
-    throw InputError(
-        choices.empty()
-            ? fmt::format("{} is empty; expected lines with prompt, messages or turns", file.string())
-            : fmt::format("no custom_id of {} is in {}", batch_output.string(), file.string()));
+  for (const eval::Row& row : eval::read_rows(file, kPromptKeys)) {
+    if (choices.empty()) {
+      prompts.push_back(read_prompt(row, file));
+    } else if (const auto found = choices.find(row.fields["custom_id"].text_or("")); found != choices.end()) {
+      const JsonField& choice = found->second;
+      UserPrompt& answered = prompts.emplace_back(read_prompt(row, file));
+      answered.reply = choice["message"]["content"].otherwise(choice["text"]).text_or("");
+      answered.reply_ended = choice["finish_reason"].text_or("") == "stop";
+    }
   }
+  if (prompts.empty())
+    throw InputError(fmt::format("no custom_id of {} is in {}", batch_output.string(), file.string()));
   return prompts;
 }
 

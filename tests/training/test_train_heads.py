@@ -207,8 +207,8 @@ def test_random_fp8_weights_need_only_a_config(gorgon, train, tiny_model, tmp_pa
 @pytest.mark.parametrize(
     ("flag", "rows", "complaint"),
     [
-        ("--prompts", [], "is empty; expected lines with prompt"),
-        ("--prompts", [{"prompt": "a"}, {"text": "b"}], "line 2: expected one of the keys prompt, messages"),
+        ("--prompts", [], "is empty; expected JSON objects with the keys prompt"),
+        ("--prompts", [{"prompt": "a"}, {"text": "b"}], "line 2: expected the keys prompt, messages"),
         ("--prompts", [{"prompt_token_ids": [9999]}], "every prompt was refused"),
         ("--replies", [], "--replies needs"),
         ("--data", [], "expected lines with prompt_token_ids and token_ids"),

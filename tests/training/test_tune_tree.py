@@ -1,0 +1,54 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+
+@pytest.mark.parametrize("shape", [["--blocks", 2], ["--draft-vocab-size", 200]])
+def test_the_engine_takes_as_many_steps_as_predicted(gorgon, model_flags, write_jsonl, tmp_path, shape):
+    texts = [f"Tell me of {number}" for number in range(12)]
+    prompts = write_jsonl("prompts.jsonl", [{"prompt": text} for text in texts])
+    flags = [*model_flags, "--deterministic", "--heads", tmp_path / "heads"]
+    source = ["--prompts", prompts, "--reply-tokens", 32]
+    schedule = ["--epochs", 20, "--batch-tokens", 64, "--learning-rate", 0.02]
+    gorgon.run("train-heads", *model_flags, *source, *shape, *schedule, "--output", tmp_path / "heads")
+
+    tree = tmp_path / "tree.json"
+    tuned = gorgon.json(
+        "tune-tree",
+        *flags,
+        *source,
+        "--conversations",
+        1,
+        "--fixed-tree",
+        "--max-draft-len",
+        9,
+        "--output",
+        tree,
+        ranks=2,
+    )
+    assert json.loads(tree.read_text()) == tuned["medusa_choices"]
+    assert len(tuned["medusa_choices"]) == 9
+    assert tuned["tokens_per_step"] > 1.2
+
+    request = ["--data", prompts, "--num-samples", 1, "--max-tokens", 32]
+    usage = gorgon.json("eval", "acceptance", *flags, "--medusa-choices", tree, *request)
+    assert tuned["tokens_per_step"] == pytest.approx((usage["completion_tokens"] - 1) / (usage["steps"] - 1))
+
+
+def test_it_writes_the_fastest_size_and_draws_it(gorgon, tiny_flags, data, tmp_path):
+    tuned = gorgon.json(
+        "tune-tree", *tiny_flags, "--quantize", "fp8", "--data", data, "--output", tmp_path / "t.json"
+    )
+    plain, *trees = tuned["sizes"]
+    assert (plain["drafts"], trees[-1]["drafts"]) == (0, 63)
+    assert tuned["speedup"] == max(size["speedup"] for size in trees)
+    assert tuned["speedup"] == pytest.approx(tuned["tokens_per_step"] * plain["step_ms"] / tuned["step_ms"])
+    paths = json.loads((tmp_path / "t.json").read_text())
+    assert len(paths) == tuned["drafts"]
+    assert len(ElementTree.parse(tmp_path / "t.svg").findall(".//{*}circle")) == len(paths) + 1
+
+
+def test_a_missing_folder_is_refused_before_any_work(gorgon, tiny_flags, tmp_path):
+    result = gorgon.run("tune-tree", *tiny_flags, "--output", tmp_path / "absent/tree.json", expect=2)
+    assert "a folder that exists" in result.stderr
