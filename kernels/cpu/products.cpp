@@ -8,9 +8,11 @@
 namespace gorgon::cpu {
 namespace {
 
-// One task's part of a product. Its weight rows are whole tiles and whole gate groups.
+// A product is computed in blocks. Their weight rows are whole tiles and whole gate groups.
 constexpr int kBlockWeights = 48;
 constexpr int kBlockRows = 64;
+// Few enough that a thread reads long runs of the weight, and enough to even out the threads' speeds.
+constexpr int kTasksPerThread = 4;
 
 // An FP32 matrix whose memory is kept from one product to the next.
 class Workspace {
@@ -37,9 +39,9 @@ void multiply(ThreadPool& pool, const Matrix& in, const Matrix& weight, const Fi
   if (in.dtype != DType::F32) convert(pool, in, wide, nullptr);
 
   const int weight_blocks = ceil_div(weight.rows, kBlockWeights);
-  pool.run(ceil_div(in.rows, kBlockRows) * weight_blocks, [&](int task) {
-    const int first_row = task / weight_blocks * kBlockRows;
-    const int first_weight = task % weight_blocks * kBlockWeights;
+  const auto multiply_block = [&](int block) {
+    const int first_row = block / weight_blocks * kBlockRows;
+    const int first_weight = block % weight_blocks * kBlockWeights;
     const int rows = std::min(kBlockRows, in.rows - first_row);
     const int weights = std::min(kBlockWeights, weight.rows - first_weight);
 
@@ -54,6 +56,12 @@ void multiply(ThreadPool& pool, const Matrix& in, const Matrix& weight, const Fi
       }
       finish(first_row + row, first_weight, std::span(sums[row], weights));
     }
+  };
+  const int blocks = ceil_div(in.rows, kBlockRows) * weight_blocks;
+  const int tasks = std::min(blocks, kTasksPerThread * pool.threads());
+  pool.run(tasks, [&](int task) {
+    const Range run = split_range(blocks, 1, tasks, task);
+    for (int block = run.begin; block < run.end; ++block) multiply_block(block);
   });
 }
 

@@ -32,6 +32,15 @@ constexpr int kLanes = hn::MaxLanes(kFloats);
 constexpr int kTileRows = 4;
 constexpr int tile_columns(int rows) { return rows > 2 ? 3 : 4; }
 
+// Vectors mostly lie back to back, but a tile reads several at once, which hides that from the hardware.
+struct Lookahead {
+  const std::byte* start;
+  int slowness;  // It prefetches one byte for this many that the tile reads.
+};
+
+constexpr int64_t kLookaheadBytes = 8192;
+constexpr int kCacheLine = 64;
+
 template <DType kType>
 HWY_INLINE Vec load(const void* source) {
   if constexpr (kType == DType::F32) {
@@ -109,10 +118,13 @@ HWY_INLINE void clear(Vec (&sums)[kRows][kColumns]) {
 
 struct DotProducts {
   template <DType kType, int kRows>
-  static void run(Rows<const float> in, const Vectors& vectors, Rows<float> out) {
+  static void run(Rows<const float> in, const Vectors& vectors, Rows<float> out, Lookahead lookahead) {
     constexpr int kColumns = tile_columns(kRows);
+    constexpr int kStepBytes = kColumns * kLanes * size_of(kType);
     const int count = static_cast<int>(vectors.starts.size());
     const int width = vectors.width;
+    const std::byte* ahead = lookahead.start;
+    const int ahead_step = ceil_div(kStepBytes, lookahead.slowness);
     for (int first = 0; first < count; first += kColumns) {
       // The last tile repeats the last vector.
       const std::byte* starts[kColumns];
@@ -124,7 +136,9 @@ struct DotProducts {
       clear(sums);
       const int ragged = width % kLanes;
       if (ragged > 0) accumulate_dots<kType>(in, starts, width - ragged, ragged, sums);
-      for (int index = 0; index < width - ragged; index += kLanes) {
+      for (int index = 0; index < width - ragged; index += kLanes, ahead += ahead_step) {
+        HWY_UNROLL(4)
+        for (int line = 0; line < kStepBytes; line += kCacheLine) hwy::Prefetch(ahead + line);
         accumulate_dots<kType>(in, starts, index, kLanes, sums);
       }
       HWY_UNROLL(4)
@@ -164,7 +178,8 @@ struct WeightedSums {
   }
 
   template <DType kType, int kRows>
-  static void run(Rows<const float> weights, const Vectors& vectors, Rows<float> out) {
+  static void run(Rows<const float> weights, const Vectors& vectors, Rows<float> out,
+                  Lookahead /*lookahead*/) {
     constexpr int kColumns = kRows == kTileRows ? 2 : 4;
     int index = 0;
     for (; index + kColumns * kLanes <= vectors.width; index += kColumns * kLanes) {
@@ -176,7 +191,7 @@ struct WeightedSums {
   }
 };
 
-using TileFunction = void (*)(Rows<const float>, const Vectors&, Rows<float>);
+using TileFunction = void (*)(Rows<const float>, const Vectors&, Rows<float>, Lookahead);
 
 template <class Kernel, DType kType>
 constexpr TileFunction kTiles[kTileRows] = {Kernel::template run<kType, 1>, Kernel::template run<kType, 2>,
@@ -188,8 +203,15 @@ void run_tiles(Rows<const float> in, int rows, const Vectors& vectors, Rows<floa
                               : vectors.dtype == DType::F16  ? kTiles<Kernel, DType::F16>
                               : vectors.dtype == DType::BF16 ? kTiles<Kernel, DType::BF16>
                                                              : kTiles<Kernel, DType::FP8>;
-  for (int row = 0; row < rows; row += kTileRows) {
-    tiles[std::min(kTileRows, rows - row) - 1](in.from(row), vectors, out.from(row));
+  if (vectors.starts.empty()) return;
+  // One pass fetches just ahead of itself. Several share the fetching of what the next call will read.
+  const int passes = ceil_div(rows, kTileRows);
+  const int64_t bytes = std::ssize(vectors.starts) * vectors.width * size_of(vectors.dtype);
+  for (int pass = 0; pass < passes; ++pass) {
+    const int row = pass * kTileRows;
+    const int64_t lead = passes == 1 ? kLookaheadBytes : bytes + bytes * pass / passes;
+    tiles[std::min(kTileRows, rows - row) - 1](in.from(row), vectors, out.from(row),
+                                               {vectors.starts[0] + lead, passes});
   }
 }
 
