@@ -73,7 +73,7 @@ class TrainHeads : public Command {
     options.add("seconds", training_.seconds, "A time budget for training, which the schedule follows")
         .at_least(0);
     options
-        .add("learning-rate", training_.learning_rate, "Adam's peak rate (default: 0.04 / sqrt(hidden size))")
+        .add("learning-rate", training_.learning_rate, "Adam's peak rate (default: 0.08 / sqrt(hidden size))")
         .at_least(0);
     options.add("batch-tokens", training_.batch_rows, "Tokens in a step (default: 4096 on GPUs, else 256)")
         .at_least(1)
@@ -100,7 +100,7 @@ class TrainHeads : public Command {
     const Rank rank(world, flags_);
     const HeadFolder folder(output_, flags_.model, rank.config());
     world.together([&] {
-      check_sizes(rank);
+      check_flags(rank);
       if (world.is_leader()) folder.prepare();
     });
     if (conversations_.data.empty()) conversations_.data = folder.conversations();
@@ -130,7 +130,13 @@ class TrainHeads : public Command {
   }
 
  private:
-  void check_sizes(const Rank& rank) const {
+  void check_flags(const Rank& rank) const {
+    if (rank.worker_options().heads.empty() &&
+        !(flags_.heads.empty() && flags_.worker.medusa_choices.empty())) {
+      throw InputError(
+          "training starts from new heads, so --heads and --medusa-choices serve only to write replies "
+          "faster; add --drafter medusa for that");
+    }
     if (training_.heads > kMaxDraftDepth) {
       throw InputError(
           fmt::format("--num-medusa-heads is {}, but a tree can use {}", training_.heads, kMaxDraftDepth));

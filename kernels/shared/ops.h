@@ -19,7 +19,7 @@ struct SharedOp {
                JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,    //
                Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,   //
-               CountBetterTokens, ResidualGradient, AdamStep>
+               CountBetterTokens, ResidualGradient, Standardize, AdamStep>
       op;
 };
 

@@ -208,43 +208,90 @@ struct ResidualGradient {
   }
 };
 
+// What standardizes one feature of a block's input: (value - mean) * scale.
+struct FeatureScale {
+  float mean = 0;
+  float scale = 1;
+};
+
+// Standardizes each row of `features` in place.
+struct Standardize {
+  static constexpr int kThreads = 256;
+  static constexpr float kPriorSamples = 8;  // Of variance 1. They steady a batch of few examples.
+  Matrix features;                           // [hidden, examples]
+  FeatureScale* scales = nullptr;
+
+  int teams() const { return features.rows; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int row) const {
+    const auto count = static_cast<float>(features.cols);
+    float sum = 0;
+    for_each(team, features.cols, [&](int col) { sum += element(features, row, col); });
+    const float mean = team.reduce(sum, Sum{}) / count;
+    const auto centered = [&](int col) { return element(features, row, col) - mean; };
+    float squares = 0;
+    for_each(team, features.cols, [&](int col) { squares += centered(col) * centered(col); });
+    const float scale = sqrtf((count + kPriorSamples) / (team.reduce(squares, Sum{}) + kPriorSamples));
+    for_each(team, features.cols, [&](int col) { set_element(features, row, col, centered(col) * scale); });
+    if (team.leads()) scales[row] = {mean, scale};
+  }
+};
+
 // A trained matrix with Adam's running means of its gradient and of its square. All are FP32.
 struct Parameter {
   Matrix value;
   Matrix mean;
   Matrix mean_square;
-
-  constexpr Parameter slice(Range rows) const {
-    return {value.slice(rows), mean.slice(rows), mean_square.slice(rows)};
-  }
 };
 
+// One step of Adam for one head's block. A few features of a hidden state dwarf the rest, which would
+// force a tiny rate. So the step is taken as if the input were standardized, and then translated back.
 struct AdamStep {
   static constexpr int kThreads = 256;
   static constexpr float kMeanDecay = 0.9F;
   static constexpr float kSquareDecay = 0.99F;
   static constexpr float kEpsilon = 1e-8F;
-  Parameter parameter;
-  Matrix gradient;  // FP32; a sum over rows, which `gradient_scale` makes a mean.
+  static constexpr float kBiasPace = 10;  // A bias must do alone what a row's weights do together.
+  Parameter weight;                       // [outputs, hidden]
+  Parameter bias;                         // [1, outputs]
+  int first_output = 0;
+  // Sums over the batch, for the outputs from `first_output` on, with respect to standardized inputs.
+  Matrix weight_gradient;
+  const float* bias_gradient = nullptr;
+  const FeatureScale* scales = nullptr;
   float gradient_scale = 1;
   float rate = 0;
   // 1 - decay^steps, which corrects for means that started at zero.
   float mean_share = 1;
   float square_share = 1;
 
-  int teams() const { return gradient.rows; }
+  int teams() const { return weight_gradient.rows; }
 
   template <class Team>
   GORGON_SHARED void run(const Team& team, int row) const {
-    for_each(team, gradient.cols, [&](int col) {
-      const float slope = gradient.row<float>(row)[col] * gradient_scale;
-      float& mean = parameter.mean.row<float>(row)[col];
-      float& square = parameter.mean_square.row<float>(row)[col];
-      mean += (1 - kMeanDecay) * (slope - mean);
-      square += (1 - kSquareDecay) * (slope * slope - square);
-      parameter.value.row<float>(row)[col] -=
-          rate * (mean / mean_share) / (sqrtf(square / square_share) + kEpsilon);
+    const int output = first_output + row;
+    float shift = 0;
+    for_each(team, weight_gradient.cols, [&](int col) {
+      const float change =
+          advance(weight, output, col, weight_gradient.row<float>(row)[col]) * scales[col].scale;
+      weight.value.row<float>(output)[col] += change;
+      shift += change * scales[col].mean;
     });
+    shift = team.reduce(shift, Sum{});
+    if (!team.leads()) return;
+    bias.value.row<float>(0)[output] += kBiasPace * advance(bias, 0, output, bias_gradient[row]) - shift;
+  }
+
+ private:
+  // Updates the running means, and returns Adam's change.
+  GORGON_SHARED float advance(const Parameter& parameter, int row, int col, float gradient) const {
+    const float slope = gradient * gradient_scale;
+    float& mean = parameter.mean.row<float>(row)[col];
+    float& square = parameter.mean_square.row<float>(row)[col];
+    mean += (1 - kMeanDecay) * (slope - mean);
+    square += (1 - kSquareDecay) * (slope * slope - square);
+    return -rate * (mean / mean_share) / (sqrtf(square / square_share) + kEpsilon);
   }
 };
 

@@ -2,6 +2,8 @@ import json
 import signal
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from harness.program import DEVICE
 from harness.tiny_model import BOS, EOS, HIDDEN
@@ -18,9 +20,42 @@ def read_jsonl(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+class Block:
+    """Autograd and Adam work on a change of the weights, which sees standardized inputs."""
+
+    def __init__(self):
+        self.weight, self.bias = torch.zeros(HIDDEN, HIDDEN), torch.zeros(HIDDEN)
+        self.changes = [value.clone().requires_grad_() for value in (self.weight, self.bias)]
+        self.adam = torch.optim.Adam([{"params": [change]} for change in self.changes], betas=(0.9, 0.99))
+
+    def __call__(self, state):
+        self.mean = state.detach().mean(0)
+        self.scale = ((len(state) + 8) / ((state.detach() - self.mean).square().sum(0) + 8)).sqrt()
+        change = torch.nn.functional.linear((state - self.mean) * self.scale, *self.changes)
+        return state + torch.nn.functional.silu(state @ self.weight.T + self.bias + change)
+
+    @torch.no_grad()
+    def step(self, rate):
+        self.adam.param_groups[0]["lr"], self.adam.param_groups[1]["lr"] = rate, 10 * rate
+        self.adam.step()
+        self.adam.zero_grad()
+        self.weight += self.changes[0] * self.scale
+        self.bias += self.changes[1] - self.changes[0] * self.scale @ self.mean
+        for change in self.changes:
+            change.zero_()
+
+    def state(self):
+        gradients = [self.adam.state[change]["exp_avg"] for change in self.changes]
+        return {
+            "weight": self.weight,
+            "bias": self.bias,
+            "weight.mean": gradients[0],
+            "bias.mean": gradients[1],
+        }
+
+
 def train_in_pytorch(model_folder, conversations, heads, blocks, steps, rate, focus, batch, kept=None):
-    """Full-batch Adam by autograd. Returns the losses, and each parameter with its last running mean."""
-    import torch
+    """Full-batch Adam by autograd. Returns the losses and the blocks."""
     from transformers import MistralForCausalLM
 
     # The same network as Llama, but its class takes heads that do not divide the hidden size.
@@ -37,29 +72,23 @@ def train_in_pytorch(model_folder, conversations, heads, blocks, steps, rate, fo
             targets.append([draft_ids.get(token, -100) for token in ahead])
     states, targets = torch.stack(states), torch.tensor(targets)
 
-    parameters = {}
-    for block in range(blocks):
-        parameters[f"blocks.{block}.weight"] = torch.zeros(heads, HIDDEN, HIDDEN, requires_grad=True)
-        parameters[f"blocks.{block}.bias"] = torch.zeros(heads, HIDDEN, requires_grad=True)
-    adam = torch.optim.Adam(parameters.values(), betas=(0.9, 0.99))
+    layers = {(block, head): Block() for block in range(blocks) for head in range(heads)}
     losses = []
     for step in range(steps):
-        adam.param_groups[0]["lr"] = rate * min(1, (step + 1) / 50) * (1 - step / steps)
-        adam.zero_grad()
         weights, total = 1, 0
         for head in range(heads):
             state = states
             for block in range(blocks):
-                weight, bias = (parameters[f"blocks.{block}.{leaf}"][head] for leaf in ("weight", "bias"))
-                state = state + torch.nn.functional.silu(state @ weight.T + bias)
+                state = layers[block, head](state)
             logits = state @ model.lm_head.weight[kept].T
             loss = torch.nn.functional.cross_entropy(logits, targets[:, head], reduction="none")
             ((weights * loss).sum() / batch).backward()
             weights = weights * torch.exp(-focus * loss.detach())
             total += loss.sum().item()
-        adam.step()
+        for layer in layers.values():
+            layer.step(rate * min(1, (step + 1) / 50) * (1 - step / steps))
         losses.append(total / (targets >= 0).sum().item())
-    return losses, {name: (value, adam.state[value]["exp_avg"]) for name, value in parameters.items()}
+    return losses, layers
 
 
 @exact
@@ -67,10 +96,8 @@ def train_in_pytorch(model_folder, conversations, heads, blocks, steps, rate, fo
 def test_gradients_match_autograd(
     gorgon, train, data, conversations, tiny_model, tmp_path, focus, draft_vocab, ranks
 ):
-    from safetensors.torch import load_file
-
     shape = ["--num-medusa-heads", 3, "--blocks", 2, "--draft-vocab-size", draft_vocab]
-    schedule = ["--epochs", 6, "--batch-tokens", 256, "--learning-rate", 0.3, "--focus", focus]
+    schedule = ["--epochs", 6, "--batch-tokens", 256, "--learning-rate", 0.2, "--focus", focus]
     report = gorgon.json(*train("--data", data, *shape, *schedule), ranks=ranks)
 
     # Lengths differ, so the token count tells which conversation was held out.
@@ -78,14 +105,15 @@ def test_gradients_match_autograd(
     used = [row for row in conversations if len(row["token_ids"]) - 1 != held_out]
     saved = load_file(tmp_path / "heads/medusa_lm_head.safetensors")
     kept = saved["token_map"].tolist() if draft_vocab else None
-    losses, expected = train_in_pytorch(tiny_model, used, 3, 2, 6, 0.3, focus, 256, kept)
+    losses, layers = train_in_pytorch(tiny_model, used, 3, 2, 6, 0.2, focus, 256, kept)
 
     assert report["losses"] == pytest.approx(losses, rel=1e-4)
     assert losses[-1] < 0.7 * losses[0]
     checkpoint = load_file(tmp_path / "heads/training/checkpoint.safetensors")
-    for name, (value, mean_gradient) in expected.items():
-        for ours, theirs in [(checkpoint[name + ".mean"], mean_gradient), (checkpoint[name], value)]:
-            assert (ours.flatten() - theirs.flatten()).norm() < 1e-3 * theirs.norm(), name
+    for (block, head), layer in layers.items():
+        for name, theirs in layer.state().items():
+            ours = checkpoint[f"blocks.{block}.{name}"].view(3, *theirs.shape)[head]
+            assert (ours - theirs).norm() < 1e-3 * theirs.norm(), (block, head, name)
     last = saved["blocks.2.layers.1.weight" if draft_vocab else "2.1.linear.weight"]
     assert last.equal(checkpoint["blocks.1.weight"][2 * HIDDEN :].bfloat16())
 

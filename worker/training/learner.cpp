@@ -5,17 +5,6 @@
 #include "kernels/shared/ops.h"
 
 namespace gorgon {
-namespace {
-
-Parameter columns_of(Parameter parameter, Range cols) {
-  for (Matrix* matrix : {&parameter.value, &parameter.mean, &parameter.mean_square}) {
-    matrix->data = matrix->row<float>(0) + cols.begin;
-    matrix->cols = cols.size();
-  }
-  return parameter;
-}
-
-}  // namespace
 
 Learner::Learner(TrainedHeads& heads, int batch_rows, float focus, Backend& backend, Collectives& collectives)
     : heads_(&heads),
@@ -26,7 +15,9 @@ Learner::Learner(TrainedHeads& heads, int batch_rows, float focus, Backend& back
       pass_(heads.weights(), batch_rows, heads.weights().blocks[0].weight.dtype, backend, collectives),
       row_weights_(arena_.matrix(heads.shape().heads + 1, batch_rows, DType::F32)),
       losses_(arena_.matrix(heads.shape().heads, batch_rows, DType::F32)),
-      loss_sums_(arena_.array<float>(heads.shape().heads)) {
+      loss_sums_(arena_.array<float>(heads.shape().heads)),
+      bias_gradient_(arena_.array<float>(heads.hidden_size())),
+      feature_scales_(arena_.array<FeatureScale>(heads.hidden_size())) {
   const int hidden = heads.hidden_size();
   const DType activations = pass_.block_input(0).dtype;
   const Matrix& projection = heads.weights().projections[0];
@@ -40,7 +31,6 @@ Learner::Learner(TrainedHeads& heads, int batch_rows, float focus, Backend& back
   through_weight_ = arena_.matrix(batch_rows, hidden, DType::F32);
   product_gradient_ = arena_.matrix(batch_rows, hidden, activations);
   weight_gradient_ = arena_.matrix(hidden, hidden, DType::F32);
-  bias_gradient_ = arena_.matrix(1, hidden, DType::F32);
 
   backend.run({Transpose{projection, projection_transposed_}});
   write_matrix(backend, std::vector<float>(batch_rows, 1.0F), row_weights_.first(1));
@@ -50,6 +40,9 @@ void Learner::learn(const Matrix& states, std::span<const HeadPass::Example> bat
                     float rate) {
   const auto share = [step](float decay) { return 1 - std::pow(decay, static_cast<float>(step)); };
   AdamStep adam;
+  adam.weight_gradient = weight_gradient_;
+  adam.bias_gradient = bias_gradient_;
+  adam.scales = feature_scales_;
   adam.gradient_scale = 1 / static_cast<float>(pass_.rows());
   adam.rate = rate;
   adam.mean_share = share(AdamStep::kMeanDecay);
@@ -62,19 +55,15 @@ void Learner::learn(const Matrix& states, std::span<const HeadPass::Example> bat
                               row_weights_.row<float>(head + 1), losses_.row<float>(head), logit_gradient_}});
     backend_->linear(logit_gradient_, projection_transposed_, state_gradient_);
     collectives_->all_reduce(state_gradient_);
-    update_blocks(head, adam);
+    update_blocks(head, static_cast<int>(batch.size()), adam);
   }
   backend_->run({SumRows{losses_, loss_sums_}});
   heads_->refresh();
 }
 
-void Learner::update_blocks(int head, AdamStep adam) {
+void Learner::update_blocks(int head, int examples, AdamStep adam) {
   const Range own{head * heads_->hidden_size(), (head + 1) * heads_->hidden_size()};
-  const auto update = [&](const Parameter& parameter, const Matrix& gradient) {
-    adam.parameter = parameter;
-    adam.gradient = gradient;
-    backend_->run({adam});
-  };
+  adam.first_output = own.begin;
   const int last = heads_->shape().blocks - 1;
   for (int index = last; index >= 0; --index) {
     const MedusaBlock& block = heads_->weights().blocks[index];
@@ -86,10 +75,14 @@ void Learner::update_blocks(int head, AdamStep adam) {
     }
     backend_->run({Transpose{product_gradient_, product_gradient_transposed_}});
     backend_->run({Transpose{pass_.block_input(index), input_transposed_}});
+    Matrix inputs = input_transposed_;
+    inputs.cols = examples;
+    backend_->run({Standardize{inputs, feature_scales_}});
     backend_->linear(product_gradient_transposed_, input_transposed_, weight_gradient_);
-    backend_->run({SumRows{product_gradient_transposed_, bias_gradient_.row<float>(0)}});
-    update(heads_->blocks()[index].weight.slice(own), weight_gradient_);
-    update(columns_of(heads_->blocks()[index].bias, own), bias_gradient_);
+    backend_->run({SumRows{product_gradient_transposed_, bias_gradient_}});
+    adam.weight = heads_->blocks()[index].weight;
+    adam.bias = heads_->blocks()[index].bias;
+    backend_->run({adam});
   }
 }
 

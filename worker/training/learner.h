@@ -23,7 +23,7 @@ class Learner {
   HeadPass& pass() { return pass_; }
 
  private:
-  void update_blocks(int head, AdamStep adam);
+  void update_blocks(int head, int examples, AdamStep adam);
 
   TrainedHeads* heads_;
   float focus_;
@@ -34,6 +34,8 @@ class Learner {
   Matrix row_weights_;  // [heads + 1, rows]
   Matrix losses_;       // [heads, rows]
   float* loss_sums_;
+  float* bias_gradient_;
+  FeatureScale* feature_scales_;
   // Backend::linear sums along rows of both inputs, so the way back needs these transposes.
   Matrix projection_transposed_;
   Matrix weight_transposed_;
@@ -44,7 +46,6 @@ class Learner {
   Matrix through_weight_;
   Matrix product_gradient_;
   Matrix weight_gradient_;
-  Matrix bias_gradient_;
 };
 
 }  // namespace gorgon

@@ -33,7 +33,7 @@ TrainingOptions with_defaults(TrainingOptions options, const ModelConfig& config
   options.batch_rows = round_up(options.batch_rows, kRowCountAlignment);
   // Adam moves every weight by about the rate, and a wider layer adds up more such moves.
   if (options.learning_rate == 0)
-    options.learning_rate = 0.04F / std::sqrt(static_cast<float>(config.hidden_size));
+    options.learning_rate = 0.08F / std::sqrt(static_cast<float>(config.hidden_size));
   return options;
 }
 
