@@ -9,17 +9,24 @@ namespace {
 
 constexpr int kWarmUpTokens = 16;
 
+struct Result {
+  Update answer;
+  bool was_cut = false;
+};
+
 struct Pass {
-  std::vector<Update> answers;  // By sample.
+  std::vector<Result> results;  // By sample.
   double seconds = 0;
 };
 
 Pass run_pass(Runner& runner, bool speculate) {
   Service& service = runner.subject().service;
+  Pass pass{std::vector<Result>(runner.samples().size())};
   const auto request_for = [&](size_t sample) {
     const std::string& turn = runner.samples()[sample].turns[0];
-    Request request =
-        runner.request(sample, runner.prompt({}, turn, "", runner.options().max_input_length).tokens);
+    const PromptTokens prompt = runner.prompt({}, turn, "", runner.options().max_input_length);
+    pass.results[sample].was_cut = prompt.was_cut;
+    Request request = runner.request(sample, prompt.tokens);
     request.speculate = speculate;
     return request;
   };
@@ -35,9 +42,8 @@ Pass run_pass(Runner& runner, bool speculate) {
   });
   runner.subject().clear_prefix_cache();
 
-  Pass pass{std::vector<Update>(runner.samples().size())};
   pass.seconds = runner.for_each_sample(speculate ? "speculation on" : "speculation off", [&](size_t sample) {
-    pass.answers[sample] = complete(service, request_for(sample));
+    pass.results[sample].answer = complete(service, request_for(sample));
   });
   return pass;
 }
@@ -63,9 +69,9 @@ Verdict measure_identity(Runner& runner, bool require_identical) {
   Totals on_totals;
   std::vector<Report> differences;
   for (const size_t sample : compared) {
-    off_totals.add(off.answers[sample].usage);
-    on_totals.add(on.answers[sample].usage);
-    if (const auto position = first_difference(off.answers[sample], on.answers[sample])) {
+    off_totals.add(off.results[sample].answer.usage);
+    on_totals.add(on.results[sample].answer.usage);
+    if (const auto position = first_difference(off.results[sample].answer, on.results[sample].answer)) {
       differences.emplace_back().add("line", runner.samples()[sample].line).add("token", *position);
     }
   }
@@ -81,6 +87,7 @@ Verdict measure_identity(Runner& runner, bool require_identical) {
       .add("tokens_per_step", on_totals.tokens_per_step())
       .add("completion_tokens", on_totals.completion_tokens)
       .add("concurrency", runner.options().concurrency)
+      .add("truncated", std::ranges::count(on.results, true, &Result::was_cut))
       .add("differences", differences);
   runner.report_failures(verdict, require_identical);
   if (require_identical && !differences.empty()) {

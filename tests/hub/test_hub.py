@@ -4,7 +4,10 @@ import fcntl
 import json
 import os
 import random
+import select
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +15,7 @@ import huggingface_hub
 import pytest
 from mock_hub import REPOSITORY, MockHub, hash_of
 
-from harness.program import wait_until
+from harness.program import BUILD_DIR, wait_until
 from harness.text_tool import ask, refusal, run_tool
 
 WEIGHTS = "model.safetensors"
@@ -174,6 +177,25 @@ def test_tokens(hub, tmp_path):
     (tmp_path / "home" / "token").write_text(hub.token + "\n")
     assert resolve(hub, HF_HUB_CACHE="~/other").is_relative_to(tmp_path / "other")
     assert not hub.storage_saw_token
+
+
+def test_shows_a_bar_on_a_terminal(hub):
+    def answer_late(name, body):
+        time.sleep(0.25)  # Work that ends sooner prints nothing.
+        return body
+
+    hub.spoil = answer_late
+    screen, terminal = os.openpty()
+    question = json.dumps(ALL[0]).encode()
+    subprocess.run(
+        [BUILD_DIR / "text_tool", "resolve"], input=question, stderr=terminal, env=hub.env, check=True
+    )
+    shown = b""
+    while b"100%" not in shown and select.select([screen], [], [], 10)[0]:
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+    assert b"\rdownloading: [####################] 100% of 40.0 kB" in shown
 
 
 def test_names(hub, tmp_path):

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -171,6 +172,11 @@ def test_stray_bytes_decode_as_in_python(tiny_model):
     cases = [generator.choices(edges, k=generator.randint(1, 8)) for _ in range(3000)]
     for ids, answer in zip(cases, ask(["decode", tiny_model], [{"ids": ids} for ids in cases]), strict=True):
         assert answer["text"] == "".join(answer["chunks"]) == bytes(ids).decode(errors="replace")
+
+
+def test_a_prompt_must_be_utf8(gorgon, tiny_flags):
+    result = gorgon.run("generate", *tiny_flags, "--prompt", os.fsdecode(b"caf\xe9"), expect=2)
+    assert "not UTF-8 at byte 3" in result.stderr
 
 
 def test_special_and_unassigned_ids(tiny_model):
