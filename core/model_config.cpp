@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/errors.h"
 #include "core/json_file.h"
 #include "core/quantization_config.h"
 
@@ -181,6 +182,10 @@ JsonField read_companion(const std::filesystem::path& config_file, const std::st
 ModelConfig read_model_config(const std::filesystem::path& model) {
   std::error_code unreadable;
   const std::filesystem::path file = is_directory(model, unreadable) ? model / "config.json" : model;
+  if (file.extension() != ".json" && is_regular_file(file, unreadable)) {
+    throw InputError(fmt::format(
+        "{}: a model is a folder with a config.json, not one file; GGUF is not supported", file.string()));
+  }
   const JsonField json = JsonField::read(file);
   const Family& family = family_of(json);
   refuse_other_layers(json, family);

@@ -91,6 +91,8 @@ TEST(Config, RefusalsNameTheFileAndTheCause) {
   }
   EXPECT_THAT(refusal([] { read_model_config(TempFolder().path()); }),
               HasSubstr("config.json: No such file"));
+  EXPECT_THAT(refusal([] { read_model_config(TempFolder().write("a.gguf", "GGUF")); }),
+              HasSubstr("a.gguf: a model is a folder"));
 }
 
 TEST(Config, ReadsPublishedConfigs) {

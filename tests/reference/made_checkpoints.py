@@ -98,12 +98,12 @@ def as_loaded(folder, heads_folder, heads, **options):
     return Made(folder, heads_folder, Reference(model, heads, **options))
 
 
-def vicuna_with_medusa_1(folder):
-    model = new_model(dtype=torch.float16, num_key_value_heads=4)
+def vicuna_with_medusa_1(folder, vocab=VOCAB):
+    model = new_model(dtype=torch.float16, num_key_value_heads=4, vocab_size=vocab)
     save_config(model, folder, drop=["dtype", "head_dim", "num_key_value_heads", "rope_parameters"])
     frequencies = {f"model.layers.{layer}.self_attn.rotary_emb.inv_freq": torch.ones(32) for layer in (0, 1)}
     save_bin_shards(model.state_dict() | frequencies, folder)
-    heads = new_heads(5, dtype=torch.float16, vocab=VOCAB)
+    heads = new_heads(5, dtype=torch.float16, vocab=vocab)
     miscount = {"base_model_name_or_path": "vicuna", "medusa_num_heads": 2, "medusa_num_layers": 1}
     return as_loaded(folder, save_heads(folder, "medusa_lm_head.pt", heads.state_dict(), miscount), heads)
 
@@ -271,8 +271,9 @@ def fp8_per_tensor_in_pytorch_files(folder):
     tensors, layers = quantize(model, per_row=False, static=True)
     save_bin_shards({name: torch.atleast_1d(tensor) for name, tensor in tensors.items()}, folder)
     heads = new_heads(2, vocab=VOCAB)
+    heads[0][0].linear.weight._is_hf_initialized = True  # Transformers leaves such marks on parameters.
     saved = save_heads(folder, "medusa_lm_head.pt", dict(heads.named_parameters()), {})
-    return Made(folder, saved, Reference(model, heads, fp8_layers=layers))
+    return Made(folder, saved / "medusa_lm_head.pt", Reference(model, heads, fp8_layers=layers))
 
 
 def fp8_quantized_at_load(folder):

@@ -164,7 +164,9 @@ class Unpickler {
     if (whole == "collections.OrderedDict") return push(Maker::Dictionary);
     if (whole == "torch._utils._rebuild_tensor_v2") return push(Maker::TypedTensor);
     if (whole == "torch._utils._rebuild_tensor_v3") return push(Maker::UntypedTensor);
-    if (whole == "torch._utils._rebuild_parameter") return push(Maker::Parameter);
+    if (whole == "torch._utils._rebuild_parameter" || whole == "torch._utils._rebuild_parameter_with_state") {
+      return push(Maker::Parameter);
+    }
     if (whole == "torch.storage.UntypedStorage") return push(find_element_type(&ElementType::name, "U8"));
     for (const auto spelling : {&ElementType::torch_storage, &ElementType::torch_dtype}) {
       const ElementType* type = find_element_type(spelling, name);
@@ -181,8 +183,7 @@ class Unpickler {
 
   void push_made(Maker maker, const Tuple& arguments) {
     if (maker == Maker::Dictionary && arguments.empty()) return push(Dictionary());
-    if (maker == Maker::Parameter && arguments.size() == 3)
-      return push(as<const TensorRecord*>(arguments[0]));
+    if (maker == Maker::Parameter && !arguments.empty()) return push(as<const TensorRecord*>(arguments[0]));
     // (storage, offset, shape, strides, requires_grad, hooks[, dtype])
     const bool typed = maker == Maker::TypedTensor && arguments.size() == 6;
     const bool untyped = maker == Maker::UntypedTensor && arguments.size() == 7;
