@@ -62,6 +62,8 @@ class Backend {
   // same operators. `work` may not upload, download or allocate. Returns true if it recorded now.
   virtual bool replay(uint64_t key, const std::function<void()>& work) = 0;
   virtual void forget_recordings() noexcept {}
+  // Runs `work` once. Like recorded work, it may write no weight, so its operators can start early.
+  virtual void overlap(const std::function<void()>& work) { work(); }
 
   // Sizes the backend's own scratch memory for attention over this many rows.
   virtual void reserve_attention(int rows, int query_heads, int head_dim) = 0;

@@ -123,7 +123,9 @@ RowBatch BatchBuilder::place(const std::vector<Segment>& segments, bool round_si
   batch.rows = rows_;
   batch.segments = segment_infos_;
   batch.sampled_sources = sampled_sources_;
-  upload(segments_, placed.data(), placed.size());
+  // Most steps repeat the one before, and an upload would be a gap between them.
+  if (placed != placed_) upload(segments_, placed.data(), placed.size());
+  placed_ = std::move(placed);
   return batch;
 }
 

@@ -38,6 +38,7 @@ class BatchBuilder {
   Backend* backend_;
   StepLimits limits_;
   std::vector<SamplerSettings> samplers_;  // The host's copy.
+  std::vector<PlacedSegment> placed_;      // Likewise, of `segments_`.
   SlotTable table_;
   PageEdit* edits_;
   PageCopy* copies_;

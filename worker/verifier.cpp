@@ -76,7 +76,6 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
                         .segment_count = batch.segment_count(),
                         .processed = processed,
                         .distributions = distributions_,
-                        .sampled = builder_->sampled(),
                         .outcomes = outcomes_,
                         .verdicts = verdicts_,
                         .last_rows = last_rows_}});

@@ -132,7 +132,7 @@ void Worker::submit(const StepPlan& plan) {
   if (recorded) {
     step.timed = !state.backend.replay(recording_key(batch, needs, draft), work);
   } else {
-    work();
+    state.backend.overlap(work);
   }
   state.verifier.start_readback(step.readback, batch, needs);
   step.finished = state.backend.mark();

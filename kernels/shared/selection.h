@@ -27,7 +27,7 @@ struct Candidate {
   static constexpr Candidate none() { return {kBanned, kNoToken}; }
   // Ties go to the lower id. A banned or NaN score does not even beat none().
   constexpr bool beats(Candidate other) const {
-    return score > other.score || (score == other.score && id < other.id);
+    return score == other.score ? id < other.id : score > other.score;
   }
 };
 
@@ -46,40 +46,68 @@ GORGON_SHARED float log_sum_exp(const Team& team, const float* values, int count
 }
 
 // Calls emit(rank, candidate) on the leading thread for the `k` best of candidate_at(0 .. count).
-// Ids must differ. Each lane remembers its best, so a round rescans only the lane that won.
+// Ids must differ. Each lane remembers its best two, so only a lane that wins twice is scanned again.
 template <int kLanes>
-struct TopSelector {
-  Candidate lanes[kLanes];
-
+class TopSelector {
+ public:
   template <class Team, class CandidateAt, class Emit>
   GORGON_SHARED void select(const Team& team, int count, int k, CandidateAt candidate_at, Emit emit) {
-    for_each(team, kLanes, [&](int lane) {
-      Candidate best = Candidate::none();
-      for (int i = lane; i < count; i += kLanes) best = Best{}(best, candidate_at(i));
-      lanes[lane] = best;
-    });
-    for (int rank = 0; rank < k; ++rank) {
-      Placed mine{Candidate::none(), 0};
-      for_each(team, kLanes, [&](int lane) { mine = Placed::better(mine, {lanes[lane], lane}); });
-      const Placed winner = team.reduce(mine, [](Placed a, Placed b) { return Placed::better(a, b); });
-      if (team.leads()) emit(rank, winner.candidate);
-      if (winner.lane % team.size() != team.thread()) continue;
-      Candidate next = Candidate::none();
-      for (int i = winner.lane; i < count; i += kLanes) {
-        const Candidate other = candidate_at(i);
-        if (winner.candidate.beats(other)) next = Best{}(next, other);
+    const auto scan = [&](int lane, Key ceiling) {
+      Lane best{kNone, kNone};
+      GORGON_UNROLL(4)
+      for (int i = lane; i < count; i += kLanes) {
+        const Key key = key_of(candidate_at(i));
+        if (key <= best.second || key >= ceiling) continue;
+        best = key > best.first ? Lane{key, best.first} : Lane{best.first, key};
       }
-      lanes[winner.lane] = next;
+      lanes_[lane] = best;
+    };
+    for_each_lane(team, [&](int lane) { scan(lane, kUnknown); });
+    for (int rank = 0; rank < k; ++rank) {
+      Key winner = kNone;
+      for_each_lane(team, [&](int lane) { winner = Max{}(winner, lanes_[lane].first); });
+      winner = team.reduce(winner, Max{});
+      if (team.leads()) emit(rank, candidate_of(winner));
+      for_each_lane(team, [&](int lane) {
+        if (winner == kNone || lanes_[lane].first != winner) return;
+        lanes_[lane] = {lanes_[lane].second, kUnknown};
+        if (lanes_[lane].first == kUnknown) scan(lane, winner);
+      });
     }
     team.sync();
   }
 
  private:
-  struct Placed {
-    Candidate candidate;
-    int32_t lane;
-    static constexpr Placed better(Placed a, Placed b) { return b.candidate.beats(a.candidate) ? b : a; }
+  // Orders candidates as beats() does, in one integer comparison.
+  using Key = uint64_t;
+  static constexpr Key kNone = 0;
+  static constexpr Key kUnknown = ~kNone;
+  static constexpr uint32_t kSign = 1U << 31;
+
+  struct Lane {
+    Key first;
+    Key second;
   };
+
+  static GORGON_SHARED Key key_of(Candidate candidate) {
+    const auto bits = std::bit_cast<uint32_t>(candidate.score + 0.0F);  // Minus zero becomes zero.
+    const uint32_t ordered = (bits & kSign) != 0 ? ~bits : bits | kSign;
+    return candidate.score > kBanned ? Key{ordered} << 32 | ~static_cast<uint32_t>(candidate.id) : kNone;
+  }
+
+  static GORGON_SHARED Candidate candidate_of(Key key) {
+    if (key == kNone) return Candidate::none();
+    const auto ordered = static_cast<uint32_t>(key >> 32);
+    return {std::bit_cast<float>((ordered & kSign) != 0 ? ordered ^ kSign : ~ordered),
+            static_cast<int32_t>(~key)};
+  }
+
+  template <class Team, class Body>
+  static GORGON_SHARED void for_each_lane(const Team& team, Body body) {
+    for (int first = 0; first < kLanes; first += team.size()) body(first + team.thread());
+  }
+
+  Lane lanes_[kLanes];
 };
 
 // A logit's distance below the best one, after temperature, in steps of 2^-19. Logits closer than

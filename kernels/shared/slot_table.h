@@ -55,6 +55,12 @@ struct PlacedSegment : Segment {
   int32_t first_row = 0;
   int32_t first_sampled = 0;
   int32_t first_draft_logits = 0;
+
+  // The places follow from the earlier segments, so whole lists can be compared by the rest.
+  constexpr bool operator==(const PlacedSegment& other) const {
+    return slot == other.slot && kind == other.kind && rows == other.rows &&
+           sampled_rows == other.sampled_rows && draft_logit_rows == other.draft_logit_rows;
+  }
 };
 
 // What the sampler needs to know about a row that gets logits.

@@ -16,8 +16,11 @@
 // any order. All threads of a team must reach the same calls of sync() and reduce().
 #ifdef __CUDACC__
 #define GORGON_SHARED __device__ __forceinline__
+#define GORGON_PRAGMA(text) _Pragma(#text)
+#define GORGON_UNROLL(count) GORGON_PRAGMA(unroll count)
 #else
 #define GORGON_SHARED inline
+#define GORGON_UNROLL(count)
 #endif
 
 namespace gorgon {
@@ -43,9 +46,7 @@ struct SoloTeam {
 // Deals [0, count) out to the team's threads.
 template <class Team, class Body>
 GORGON_SHARED void for_each(const Team& team, int count, Body body) {
-#ifdef __CUDACC__
-#pragma unroll 4
-#endif
+  GORGON_UNROLL(4)
   for (int i = team.thread(); i < count; i += team.size()) body(i);
 }
 

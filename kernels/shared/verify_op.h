@@ -12,14 +12,14 @@ struct Verify {
     TokenId drafted[kMaxTreeNodes];
     TokenId chosen[kMaxTreeNodes];
     int parents[kMaxTreeNodes];
-    float logprobs[kMaxTreeNodes];  // Typical acceptance only: of the draft, then of the path to it.
+    float merits[kMaxTreeNodes];  // kBanned for a wrong draft; else 0, or its logprob if typical.
   };
   SlotTable table;
   const PlacedSegment* segments = nullptr;
   int segment_count = 0;
   Matrix processed;
   const Distribution* distributions = nullptr;
-  const SampledRow* sampled = nullptr;
+
   Outcome* outcomes = nullptr;
   Verdict* verdicts = nullptr;
   int32_t* last_rows = nullptr;  // The sampled row that gave each segment its newest token, else 0.
@@ -42,11 +42,18 @@ struct Verify {
   }
 
  private:
-  static GORGON_SHARED void append(Slot& slot, TokenId* history, TokenId token) {
-    // The sequence is about to be failed, but a step that is already queued may still embed this.
-    history[slot.token_count++] = token == kNoToken ? 0 : token;
-    slot.draft.count = 1;
-  }
+  // The longest wins, then the likeliest.
+  struct Path {
+    int depth;
+    Candidate end;
+
+    static constexpr Path better(Path a, Path b) {
+      return (a.depth == b.depth ? b.end.beats(a.end) : b.depth > a.depth) ? b : a;
+    }
+  };
+
+  // After kNoToken the sequence is failed, but a step that is already queued may still embed something.
+  static constexpr TokenId embeddable(TokenId token) { return token == kNoToken ? 0 : token; }
 
   template <class Team>
   GORGON_SHARED void advance_chain(const Team& team, int index, const PlacedSegment& segment) const {
@@ -57,63 +64,62 @@ struct Verify {
     if (slot.kv_length < slot.token_count) return;
     last_rows[index] = segment.first_sampled + segment.sampled_rows - 1;
     verdicts[index].gained = 1;
-    append(slot, table.history(segment.slot), outcomes[last_rows[index]].token);
+    table.history(segment.slot)[slot.token_count++] = embeddable(outcomes[last_rows[index]].token);
+    slot.draft.count = 1;
+  }
+
+  template <class Team>
+  GORGON_SHARED void judge_drafts(const Team& team, const PlacedSegment& segment, Scratch& tree) const {
+    const Slot& slot = table.slot(segment.slot);
+    const bool typical = slot.sampler.acceptance == Acceptance::Typical && !is_greedy(slot.sampler);
+    for_each(team, segment.rows, [&](int node) {
+      tree.drafted[node] = slot.draft.token(node);
+      tree.parents[node] = slot.draft.parent(node);
+      tree.chosen[node] = outcomes[segment.first_sampled + node].token;
+    });
+    team.sync();
+    for_each(team, segment.rows - 1, [&](int draft) {
+      const int node = draft + 1;
+      tree.merits[node] = tree.drafted[node] == tree.chosen[tree.parents[node]] ? 0 : kBanned;
+      if (!typical) return;
+      const int parent_row = segment.first_sampled + tree.parents[node];
+      const Distribution& next = distributions[parent_row];
+      const float logprob = next.logprob(processed.row<float>(parent_row)[tree.drafted[node]]);
+      tree.merits[node] = node < slot.draft.count && logprob > next.typical_floor ? logprob : kBanned;
+    });
+    team.sync();
   }
 
   template <class Team>
   GORGON_SHARED void verify_tree(const Team& team, int index, const PlacedSegment& segment,
                                  Scratch& tree) const {
     Slot& slot = table.slot(segment.slot);
-    const int first = segment.first_sampled;
-    const bool typical = slot.sampler.acceptance == Acceptance::Typical && !is_greedy(slot.sampler);
+    const int known = slot.token_count;
+    judge_drafts(team, segment, tree);
+    Path best{0, {0, 0}};
     for_each(team, segment.rows, [&](int node) {
-      tree.drafted[node] = slot.draft.token(node);
-      tree.parents[node] = slot.draft.parent(node);
-      tree.chosen[node] = outcomes[first + node].token;
-      if (!typical || node == 0) return;
-      const Distribution& next = distributions[first + tree.parents[node]];
-      const float logprob =
-          next.logprob(processed.row<float>(first + tree.parents[node])[tree.drafted[node]]);
-      tree.logprobs[node] = node < slot.draft.count && logprob > next.typical_floor ? logprob : kBanned;
+      Path path{0, {0, node}};
+      for (int above = node; above != 0; above = tree.parents[above], ++path.depth)
+        path.end.score += tree.merits[above];
+      if (path.end.score != kBanned) best = Path::better(best, path);
     });
-    team.sync();
+    best = team.reduce(best, [](Path a, Path b) { return Path::better(a, b); });
+
+    for_each(team, best.depth + 1, [&](int depth) {
+      int node = best.end.id;
+      TokenId token = tree.chosen[node];
+      for (int level = best.depth; level > depth; --level, node = tree.parents[node])
+        token = tree.drafted[node];
+      verdicts[index].nodes[depth] = node;
+      outcomes[segment.first_sampled + node] = {token, 1};
+      table.history(segment.slot)[known + depth] = embeddable(token);
+    });
     if (!team.leads()) return;
-
-    const int last = typical ? longest_typical_path(tree, segment) : matching_path(tree, segment.rows);
-    const int depth = sampled[first + last].draft_count;
-    Verdict& verdict = verdicts[index];
-    verdict.gained = depth + 1;
-    for (int node = last, level = depth; level >= 0; node = tree.parents[node], --level)
-      verdict.nodes[level] = node;
-    for (int level = 0; level <= depth; ++level) {
-      const TokenId token = level < depth ? tree.drafted[verdict.nodes[level + 1]] : tree.chosen[last];
-      outcomes[first + verdict.nodes[level]] = {token, 1};
-      append(slot, table.history(segment.slot), token);
-    }
-    slot.kv_length += depth + 1;
-    last_rows[index] = first + last;
-  }
-
-  static GORGON_SHARED int matching_path(const Scratch& tree, int nodes) {
-    int last = 0;
-    for (int node = 1; node < nodes; ++node) {
-      if (tree.parents[node] == last && tree.drafted[node] == tree.chosen[last]) last = node;
-    }
-    return last;
-  }
-
-  // Ties go to the likelier path.
-  GORGON_SHARED int longest_typical_path(Scratch& tree, const PlacedSegment& segment) const {
-    int last = 0;
-    tree.logprobs[0] = 0;
-    for (int node = 1; node < segment.rows; ++node) {
-      tree.logprobs[node] += tree.logprobs[tree.parents[node]];
-      if (tree.logprobs[node] == kBanned) continue;
-      const int deeper = sampled[segment.first_sampled + node].draft_count -
-                         sampled[segment.first_sampled + last].draft_count;
-      if (deeper > 0 || (deeper == 0 && tree.logprobs[node] > tree.logprobs[last])) last = node;
-    }
-    return last;
+    verdicts[index].gained = best.depth + 1;
+    last_rows[index] = segment.first_sampled + best.end.id;
+    slot.kv_length = known + best.depth;
+    slot.token_count = known + best.depth + 1;
+    slot.draft.count = 1;
   }
 };
 
