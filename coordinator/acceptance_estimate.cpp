@@ -7,7 +7,8 @@ namespace gorgon {
 namespace {
 
 constexpr double kPriorTrees = 8;  // How many observed trees the estimate made in advance is worth.
-constexpr double kFade = 1 - 1.0 / 256;
+constexpr double kFadePerTree = 1 - 1.0 / 256;
+constexpr double kFadePerPlainStep = 1 - 1.0 / 1024;
 constexpr double kLeastPrior = 1e-4;
 
 }  // namespace
@@ -22,13 +23,21 @@ AcceptanceEstimate::AcceptanceEstimate(std::span<const int> sizes, std::span<con
 }
 
 void AcceptanceEstimate::observe(int rows, std::span<const int32_t> accepted_nodes) {
+  // Bands left out fade too, until the smaller ones speak for them again.
+  fade(kFadePerTree);
   for (Band& band : bands_) {
-    // Bands left out fade too, until the smaller ones speak for them again.
-    band.trees *= kFade;
-    band.accepted *= kFade;
     if (band.end > rows) continue;
     band.trees += 1;
     for (const int32_t node : accepted_nodes) band.accepted += node >= band.begin && node < band.end ? 1 : 0;
+  }
+}
+
+void AcceptanceEstimate::age() { fade(kFadePerPlainStep); }
+
+void AcceptanceEstimate::fade(double factor) {
+  for (Band& band : bands_) {
+    band.trees *= factor;
+    band.accepted *= factor;
   }
 }
 

@@ -15,6 +15,9 @@ class AcceptanceEstimate {
 
   void observe(int rows, std::span<const int32_t> accepted_nodes);
 
+  // Call it for a step without drafts. A bad spell is slowly forgotten, so that drafts get another chance.
+  void age();
+
   // The expected number of accepted drafts, for each size.
   std::vector<double> accepted_drafts() const;
 
@@ -27,6 +30,8 @@ class AcceptanceEstimate {
     double trees = 0;  // These two fade with age.
     double accepted = 0;
   };
+
+  void fade(double factor);
 
   std::vector<Band> bands_;
 };

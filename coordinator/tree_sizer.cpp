@@ -9,7 +9,10 @@
 namespace gorgon {
 namespace {
 
-constexpr size_t kSamples = 3;       // The median of these ignores one disturbed step.
+// A disturbance only ever slows a step, so of several timings the least counts.
+constexpr size_t kSamples = 3;
+constexpr size_t kRecentSamples = 6;
+constexpr double kSurprise = 1.15;   // A cost that is off by more is replaced, and checked again soon.
 constexpr int kMaxTrialSteps = 16;   // Prompts may keep a trial from being timed.
 constexpr double kTimeShare = 0.01;  // Trials may lose this share of the running time,
 constexpr double kGainShare = 0.2;   // this share of what speculation has saved,
@@ -20,7 +23,7 @@ constexpr double kDraftRows = 0.5;   // and this many rows for each sequence.
 constexpr double kMargin = 1.03;     // By how much drafts must beat plain decoding.
 constexpr double kHopeless = 0.8;    // Of the best rate.
 constexpr int kMaxLeap = 3;          // How many sizes past the nearest known one a trial may go.
-constexpr int64_t kFirstPatience = 32;
+constexpr int64_t kFirstPatience = 16;
 constexpr int64_t kMaxPatience = 2048;
 
 // A batch lasts as long as its unluckiest sequence, so each doubling takes this off the drafts' worth.
@@ -37,11 +40,6 @@ std::vector<int> tree_sizes(int whole) {
 int level(int count) { return count == 0 ? 0 : 1 + static_cast<int>(std::bit_width(unsigned(count) - 1)); }
 
 std::pair<int, int> key_of(DecodeBatch batch) { return {level(batch.others), level(batch.speculating)}; }
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 }  // namespace
 
@@ -98,6 +96,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
   const int option = static_cast<int>(std::ranges::find(sizes_, shape.tree_rows) - sizes_.begin());
   const bool verified = option > 0 && shape.trees * 4 >= batch.speculating * 3;
   const bool timed = seconds > 0 && !shape.has_chains && (option == 0 || verified);
+  if (option == 0) acceptance_.age();
   const std::vector<double> tokens = worth(batch);
   load.credit += kTimeShare;
   if (unit_ > 0 && !shape.has_chains) settle_account(load, tokens, option, verified, seconds);
@@ -106,10 +105,10 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
     follow_trial(load, tokens,
                  timed && option == trial_->option ? std::optional(seconds / unit_) : std::nullopt);
   } else if (timed && option == load.best) {
-    if (recent_units_.size() == kSamples) recent_units_.erase(recent_units_.begin());
+    if (recent_units_.size() == kRecentSamples) recent_units_.erase(recent_units_.begin());
     recent_units_.push_back(seconds / predict_cost(load, option));
     if (recent_units_.size() < kSamples) return;
-    unit_ = median(recent_units_);
+    unit_ = std::ranges::min(recent_units_);
     pick_best(load, tokens);
     if (load.best == option) consider_trial(load, tokens);
   }
@@ -208,7 +207,10 @@ double TreeSizer::trial_price(const Load& load, std::span<const double> tokens, 
 }
 
 void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {
-  const auto rate = [&](int option) { return tokens[option] / predict_cost(load, option); };
+  // Whatever was measured, no tree is cheaper than a plain step.
+  const auto rate = [&](int option) {
+    return tokens[option] / std::max(predict_cost(load, option), predict_cost(load, 0));
+  };
   load.best = 0;
   for (int option = 1; option <= largest_fitting(load.batch, row_limit_); ++option) {
     if (load.options[option].cost && rate(option) > rate(load.best)) load.best = option;
@@ -217,13 +219,18 @@ void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {
 
 void TreeSizer::consider_trial(const Load& load, std::span<const double> tokens) {
   const double best_rate = tokens[load.best] / predict_cost(load, load.best);
+  // Plain decoding may have been timed in a slow spell, which would flatter the tree that replaced it.
+  if (load.unconfirmed && load.best > 0) {
+    trial_ = Trial{.option = 0, .steps = 0, .costs = {}};
+    return;
+  }
   double challenger_rate = 0;
   for (int option = 0; option <= largest_fitting(load.batch, row_limit_); ++option) {
     if (option == load.best || load.options[option].next_trial > load.steps) continue;
     if (option > load.known_up_to(option) + kMaxLeap) continue;
     const double rate = tokens[option] / predict_cost(load, option);
-    const bool is_neighbour = std::abs(option - load.best) == 1;
-    if (rate <= challenger_rate || (rate < kHopeless * best_rate && !is_neighbour)) continue;
+    const bool always_matters = option == 0 || std::abs(option - load.best) == 1;
+    if (rate <= challenger_rate || (rate < kHopeless * best_rate && !always_matters)) continue;
     if (trial_price(load, tokens, option) > load.credit) continue;
     challenger_rate = rate;
     trial_ = Trial{.option = option, .steps = 0, .costs = {}};
@@ -234,21 +241,27 @@ void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::op
   Trial& trial = trial_.value();
   if (cost) trial.costs.push_back(*cost);
   const double best_rate = tokens[load.best] / predict_cost(load, load.best);
-  const bool lost = cost && trial.costs.size() == 1 && tokens[trial.option] / *cost < kHopeless * best_rate;
+  // One slow step is enough only if it was expected.
+  const double gained = tokens[trial.option];
+  const bool lost =
+      cost && gained / *cost < kHopeless * best_rate && gained / predict_cost(load, trial.option) < best_rate;
   if (!lost && trial.costs.size() < kSamples && ++trial.steps < kMaxTrialSteps) return;
 
   Option& option = load.options[trial.option];
   if (!trial.costs.empty()) {
-    const double measured = median(trial.costs);
-    option.cost = option.measured ? std::midpoint(option.cost.value_or(measured), measured) : measured;
+    const double measured = std::ranges::min(trial.costs);
+    const double believed = option.cost.value_or(measured);
+    const bool surprises = std::max(measured / believed, believed / measured) > kSurprise;
+    if (surprises) option.patience = 0;
+    option.cost = option.measured && !surprises ? std::midpoint(believed, measured) : measured;
     option.measured = true;
   }
-  Option& former = load.options[load.best];
-  former.measured = true;
-  former.next_trial = std::max(former.next_trial, load.steps + kFirstPatience);
+  load.options[load.best].measured = true;
+  const bool was_plain = load.best == 0;
   option.patience = std::clamp(2 * option.patience, kFirstPatience, kMaxPatience);
   option.next_trial = load.steps + option.patience;
   pick_best(load, tokens);
+  load.unconfirmed = trial.option > 0 && (load.unconfirmed || (was_plain && load.best > 0));
   recent_units_.clear();
   trial_.reset();
 }

@@ -55,6 +55,7 @@ class TreeSizer {
     DecodeBatch batch;
     std::vector<Option> options;  // By index into sizes_.
     int best = 0;
+    bool unconfirmed = false;  // Drafts have won a trial, and plain decoding has not had one since.
     int64_t steps = 0;
     double credit = 0;  // What trials may still lose, in units.
 

@@ -31,7 +31,9 @@ constexpr Device kCpu{0.3, 2, 0.2, 0.85, 0, 0, 1};
 class Machine {
  public:
   Machine(const Device& device, int tree_rows, bool fixed = false)
-      : device_(device), runner_(limits_of(device, tree_rows)), stepper_(runner_, options_of(fixed)) {
+      : device_(device),
+        runner_(limits_of(device, tree_rows), first_seed()),
+        stepper_(runner_, options_of(fixed)) {
     runner_.checks_reads = false;
     runner_.seconds_of = [this](const StepPlan& plan) { return charge(plan); };
   }
@@ -43,8 +45,6 @@ class Machine {
     stepper_.finish();
     return clock_;
   }
-
-  SpeculationStats stats() { return stepper_.scheduler().stats().speculation; }
 
  private:
   static StepLimits limits_of(const Device& device, int tree_rows) {
@@ -85,7 +85,8 @@ class Machine {
       return 0;
     }
     // Only the measurement is noisy, so that two runs stay comparable.
-    return cost * dice_.real(0.95F, 1.05F) * (dice_.one_in(30) ? 2 : 1);
+    disturbed_ = disturbed_ ? dice_.one_in(2) : dice_.one_in(40);
+    return cost * dice_.real(0.95F, 1.05F) * (disturbed_ ? 2 : 1);
   }
 
   Device device_;
@@ -93,6 +94,7 @@ class Machine {
   Stepper stepper_;
   Dice dice_{first_seed()};
   double clock_ = 0;
+  bool disturbed_ = false;
   std::set<std::tuple<size_t, int, bool>> shapes_;
 };
 
