@@ -241,10 +241,10 @@ void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::op
   Trial& trial = trial_.value();
   if (cost) trial.costs.push_back(*cost);
   const double best_rate = tokens[load.best] / predict_cost(load, load.best);
-  // One slow step is enough only if it was expected.
+  // One slow step condemns a tree only if that was expected.
   const double gained = tokens[trial.option];
-  const bool lost =
-      cost && gained / *cost < kHopeless * best_rate && gained / predict_cost(load, trial.option) < best_rate;
+  const bool is_long_shot = trial.option > 0 && gained / predict_cost(load, trial.option) < best_rate;
+  const bool lost = is_long_shot && cost && gained / *cost < kHopeless * best_rate;
   if (!lost && trial.costs.size() < kSamples && ++trial.steps < kMaxTrialSteps) return;
 
   Option& option = load.options[trial.option];
