@@ -26,6 +26,12 @@ if ! cmp -s "$requirements" "$venv/requirements.txt"; then
   cp "$requirements" "$venv/requirements.txt"
 fi
 
+# Debian has no grpcurl. Without it, one test skips.
+grpcurl=$(dirname "$venv")/grpcurl
+if ! have grpcurl && [[ ! -x $grpcurl/bin/grpcurl ]] && have micromamba; then
+  micromamba create -y -q -p "$grpcurl" -c conda-forge --no-deps grpcurl=1.9.3 || say "could not install grpcurl"
+fi
+
 status=0
 ctest --test-dir "$build_dir" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
 cd "$checkout"

@@ -76,7 +76,7 @@ class Socket : public Transport, public std::enable_shared_from_this<Socket> {
 
   void stop_sending() override {
     error_code ignored;
-    if (!tls_) socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
   void close() override {

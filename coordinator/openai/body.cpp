@@ -17,6 +17,8 @@ using nlohmann::json;
 constexpr int kDefaultCompletionTokens = 16;  // OpenAI's, for /v1/completions alone.
 // Each prompt gets a copy of the sampling fields, so many prompts may not come with long lists.
 constexpr size_t kMaxCopiedBytes = size_t{64} << 20U;
+// Each choice gets a copy of an echoed or scored prompt, which costs the engine nothing.
+constexpr double kMaxRepeatedEntries = 1 << 23;
 
 // They label a request for its sender's own books, and cannot change the answer.
 constexpr auto kLabels = std::to_array<std::string_view>(
@@ -116,6 +118,16 @@ size_t json_bytes(const SamplingParams& sampling) {
   return bytes;
 }
 
+// At least its number of tokens, but for those of a template.
+size_t size_of(const Prompt& prompt) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return text->size();
+  if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) return tokens->size();
+  size_t bytes = 0;
+  for (const ChatMessage& message : std::get<Chat>(prompt))
+    bytes += message.role.size() + message.content.size();
+  return bytes;
+}
+
 // Collects a body's fields in any order, then settles those that depend on each other.
 class BodyReader {
  public:
@@ -132,9 +144,7 @@ class BodyReader {
     if (prompts_.empty()) refuse(chat_ ? "messages is required" : "prompt is required");
     settle_sampling();
     settle_format();
-    if (prompts_.size() > 1 && prompts_.size() * json_bytes(sampling_) > kMaxCopiedBytes) {
-      refuse(fmt::format("the sampling fields, once for each prompt, exceed {} bytes", kMaxCopiedBytes));
-    }
+    check_copies();
     for (Prompt& prompt : prompts_) body_.requests.push_back({std::move(prompt), sampling_, speculate_});
     return std::move(body_);
   }
@@ -214,6 +224,20 @@ class BodyReader {
     for (const Prompt& prompt : prompts_) {
       const auto* text = std::get_if<std::string>(&prompt);
       format.echo_texts.push_back(text != nullptr ? std::optional(*text) : std::nullopt);
+    }
+  }
+
+  void check_copies() const {
+    if (prompts_.size() > 1 && prompts_.size() * json_bytes(sampling_) > kMaxCopiedBytes) {
+      refuse(fmt::format("the sampling fields, once for each prompt, exceed {} bytes", kMaxCopiedBytes));
+    }
+    const ResponseFormat& format = body_.format;
+    if (!format.echo && !format.prompt_logprobs && !format.return_token_ids) return;
+    double entries = 0;
+    for (const Prompt& prompt : prompts_) entries += static_cast<double>(size_of(prompt));
+    if (entries * (sampling_.n - 1.0) * (sampling_.prompt_logprobs.value_or(0) + 1.0) > kMaxRepeatedEntries) {
+      refuse(fmt::format("n is too large to return the prompt with each choice: over {} entries would repeat",
+                         kMaxRepeatedEntries));
     }
   }
 

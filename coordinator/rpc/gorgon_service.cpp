@@ -13,19 +13,52 @@ namespace {
 
 using Context = grpc::CallbackServerContext;
 
-v1::GenerateResponse response_to(const v1::GenerateRequest& request, Update update) {
-  if (!request.return_prompt_token_ids() && !request.sampling().has_prompt_logprobs()) {
-    update.prompt_token_ids.clear();
+// Messages with text are parsed here. Left to gRPC, text that is not UTF-8 would get a bare UNIMPLEMENTED.
+using Base = v1::Gorgon::WithRawCallbackMethod_Generate<v1::Gorgon::WithRawCallbackMethod_GenerateStream<
+    v1::Gorgon::WithRawCallbackMethod_Tokenize<v1::Gorgon::WithCallbackMethod_Detokenize<
+        v1::Gorgon::WithCallbackMethod_GetInfo<v1::Gorgon::Service>>>>>;
+using Bytes = grpc::ByteBuffer;
+
+template <class Message>
+Message parsed(Bytes bytes) {
+  Message message;
+  if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
+    refuse(fmt::format("the request is not a valid {}; its strings must be UTF-8", message.GetTypeName()));
   }
-  return to_message(update);
+  return message;
 }
 
-class StreamCall : public OutboxCall<grpc::ServerWriteReactor<v1::GenerateResponse>> {
+template <class Message>
+void serialize(const Message& message, Bytes& bytes) {
+  bytes.Clear();
+  bool owned = false;
+  const grpc::Status status = grpc::SerializationTraits<Message>::Serialize(message, &bytes, &owned);
+  if (!status.ok()) throw error_of(status);
+}
+
+// Reads one GenerateRequest, and writes its responses.
+class GenerateCodec {
  public:
-  StreamCall(Gateway& gateway, const Context& context, const v1::GenerateRequest& request)
-      : request_(request) {
+  Request read(const Bytes& bytes) {
+    const auto message = parsed<v1::GenerateRequest>(bytes);
+    wants_prompt_ = message.return_prompt_token_ids() || message.sampling().has_prompt_logprobs();
+    return from_message(message);
+  }
+
+  void write(Update update, Bytes& bytes) const {
+    if (!wants_prompt_) update.prompt_token_ids.clear();
+    serialize(to_message(update), bytes);
+  }
+
+ private:
+  bool wants_prompt_ = false;
+};
+
+class StreamCall : public OutboxCall<grpc::ServerWriteReactor<Bytes>> {
+ public:
+  StreamCall(Gateway& gateway, const Context& context, const Bytes& request) {
     const bool admitted = open(gateway, context, Pace::Streamed, [&](Outbox& box) {
-      box.submit(0, from_message(request), Pace::Streamed);
+      box.submit(0, codec_.read(request), Pace::Streamed);
       box.seal();
     });
     if (admitted) await_letter();
@@ -33,15 +66,17 @@ class StreamCall : public OutboxCall<grpc::ServerWriteReactor<v1::GenerateRespon
 
  private:
   void on_letter(Outbox::Letter letter) override {
-    if (letter.update.error) return finish(status_of(*letter.update.error));
-    response_ = response_to(request_, std::move(letter.update));
+    const std::optional<RequestError> error = letter.update.error;
+    const grpc::Status status =
+        error ? status_of(*error) : attempt([&] { codec_.write(std::move(letter.update), response_); });
+    if (!status.ok()) return finish(status);
     StartWrite(&response_);
   }
 
   void OnWriteDone(bool written) override { after_write(written); }
 
-  const v1::GenerateRequest& request_;
-  v1::GenerateResponse response_;
+  GenerateCodec codec_;
+  Bytes response_;
 };
 
 std::vector<TokenId> tokenize(const EngineInfo& info, const v1::TokenizeRequest& message) {
@@ -96,28 +131,29 @@ void describe(const Gateway& gateway, v1::GetInfoResponse& response) {
   load.set_tree_nodes(stats.speculation.tree_rows);
 }
 
-class GorgonService : public v1::Gorgon::CallbackService {
+class GorgonService : public Base {
  public:
   explicit GorgonService(std::shared_ptr<Gateway> gateway) : gateway_(std::move(gateway)) {}
 
-  grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
-                                     v1::GenerateResponse* response) override {
+  grpc::ServerUnaryReactor* Generate(Context* context, const Bytes* request, Bytes* response) override {
+    const auto codec = std::make_shared<GenerateCodec>();
     return new UnaryCall(
-        *gateway_, *context, [=] { return from_message(*request); },
-        [=](Update whole) { *response = response_to(*request, std::move(whole)); });
+        *gateway_, *context, [&] { return codec->read(*request); },
+        [=](Update whole) { codec->write(std::move(whole), *response); });
   }
 
-  grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
-      Context* context, const v1::GenerateRequest* request) override {
+  grpc::ServerWriteReactor<Bytes>* GenerateStream(Context* context, const Bytes* request) override {
     return new StreamCall(*gateway_, *context, *request);
   }
 
-  grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
-                                     v1::TokenizeResponse* response) override {
+  grpc::ServerUnaryReactor* Tokenize(Context* context, const Bytes* request, Bytes* response) override {
     return answer_now(*gateway_, *context, [&] {
-      check_text_call_size(*request);
-      const std::vector<TokenId> tokens = tokenize(gateway_->info(), *request);
-      response->mutable_token_ids()->Add(tokens.begin(), tokens.end());
+      const auto message = parsed<v1::TokenizeRequest>(*request);
+      check_text_call_size(message);
+      const std::vector<TokenId> tokens = tokenize(gateway_->info(), message);
+      v1::TokenizeResponse answer;
+      answer.mutable_token_ids()->Add(tokens.begin(), tokens.end());
+      serialize(answer, *response);
     });
   }
 

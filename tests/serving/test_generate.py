@@ -43,6 +43,12 @@ def test_a_cut_chat_keeps_its_template(gorgon, source):
     assert tokens == [BOS, *b"user: abc", EOS, *b"assistant: "]
 
 
+def test_brackets_and_commas_in_a_prompt_are_text(gorgon, server):
+    flags = ["--server", server.grpc, "--max-tokens", 1, "--prompt", "[INST] a, b [/INST]", "--prompt=-x"]
+    prompts = [bytes(result["prompt_token_ids"]) for result in gorgon.json("generate", *flags)["results"]]
+    assert prompts == [b"[INST] a, b [/INST]", b"-x"]
+
+
 def test_list_flags_reach_the_server(gorgon, server, stub, reference):
     flags = ["--stop-token-ids", f"[{EOS}, {reference.token_ids[5]}]", "--logprobs", 0, "--prompt", PROMPT]
     choice = gorgon.json("generate", "--server", server.grpc, *SEEDED_FLAGS, *flags)["results"][0]["choices"][

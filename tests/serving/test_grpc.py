@@ -105,6 +105,15 @@ def test_a_bad_request_is_refused_and_disturbs_no_other(stub, reference, message
     assert neighbour.result().choices[0].token_ids == reference.token_ids
 
 
+@pytest.mark.parametrize("method", ["Generate", "GenerateStream", "Tokenize"])
+def test_text_that_is_not_utf8_is_refused(server, method):
+    with clients.channel(server.grpc) as channel:
+        code, details = refusal(
+            lambda: list(channel.unary_stream(f"/gorgon.v1.Gorgon/{method}")(b"\n\x01\xff"))
+        )
+    assert code == grpc.StatusCode.INVALID_ARGUMENT and "UTF-8" in details
+
+
 def test_text_calls_check_their_input(stub):
     assert stub.Tokenize(pb.TokenizeRequest(text="")).token_ids == []
     assert len(stub.Tokenize(pb.TokenizeRequest(text="x" * 30 * CONTEXT)).token_ids) == 30 * CONTEXT
@@ -163,7 +172,7 @@ def test_grpcurl_needs_only_reflection(server, reference):
     assert services <= set(run(server.grpc, "list").split())
     body = json.dumps({"prompt": PROMPT, "sampling": SEEDED})
     answer = json.loads(run("-d", body, server.grpc, "gorgon.v1.Gorgon/Generate"))
-    assert answer["choices"][0]["tokenIds"] == reference.token_ids
+    assert answer["choices"][0]["token_ids"] == reference.token_ids
 
 
 def test_the_example_client_streams(server):

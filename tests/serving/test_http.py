@@ -4,6 +4,8 @@ import http.client
 import json
 import re
 import resource
+import socket
+import time
 
 import pytest
 
@@ -75,6 +77,16 @@ def test_pipelined_chunked_and_expecting_requests_share_a_connection(server):
         client.sendall(b"HEAD /health?x=1 HTTP/1.1\r\nConnection: close\r\n\r\n")
         replies = read_to_end(client)
     assert replies.count(b"HTTP/1.1 200 OK") == 3 and b"[DONE]" in replies and replies.endswith(b"\r\n\r\n")
+
+
+def test_a_request_may_come_byte_by_byte_in_http_1_0(server):
+    with connect(server.http) as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in post_bytes({**SHORT, "stream": True}).replace(b"HTTP/1.1", b"HTTP/1.0"):
+            client.sendall(bytes([byte]))
+            time.sleep(0.001)
+        _, body = read_to_end(client).decode().split("\r\n\r\n")
+    assert events(body)[-1] == "[DONE]"
 
 
 def test_text_cannot_break_out_of_its_event(server):

@@ -139,6 +139,7 @@ def test_prompt_logprobs_are_keyed_by_token_id(sdk):
         (complete, {"temperature": "hot"}, "temperature must be a number"),
         (complete, {"max_tokens": 1 << 40}, "max_tokens must be an integer"),
         (complete, {"n": 0}, "n must be from 1"),
+        (complete, {"n": 1024, "echo": True, "logprobs": 64, "prompt": "x" * 999}, "n is too large"),
         (complete, {"best_of": 2}, "best_of"),
         (complete, {"logit_bias": {"a": 1}}, "logit_bias"),
         (complete, {"prompt": [1, "a"]}, "prompt"),

@@ -1,0 +1,1 @@
+gorgon_test(serving LINKS gorgon_rpc gorgon_proto gorgon_jobs)
