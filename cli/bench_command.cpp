@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "cli/sampling_flags.h"
+#include "cli/load_flags.h"
 #include "cli/step_timing.h"
 #include "cli/with_engine.h"
 #include "comm/solo_collectives.h"
@@ -14,8 +14,6 @@ using eval::Report;
 
 class BenchCommand : public Command {
  public:
-  BenchCommand() { workload_.sampling.temperature = 0; }
-
   void declare(OptionTable& options) override {
     options.add("batch", workload_.batch, "Sequences that decode together").at_least(1);
     options.add("context", workload_.context, "Prompt tokens of each").at_least(1);
@@ -25,11 +23,15 @@ class BenchCommand : public Command {
     options.add("own-head-projections", flags_.worker.own_head_projections,
                 "Give each random head its own output matrix");
     options.add("collectives", collectives_, "Time the all-reduces of this model's width instead");
-    declare_sampling(options, workload_.sampling);
+    client_.declare(options);
+    load_.declare(options);
     flags_.declare(options);
   }
 
   ExitCode run(const Invocation& invocation) override {
+    if (!client_.server.empty()) return bench_server(invocation, client_, load_);
+    if (load_.is_given()) throw InputError("a load needs --server");
+    workload_.sampling = load_.sampling;
     if (share_of_ > 1 && invocation.world.size() > 1) throw InputError("--share-of runs on one rank");
     if (flags_.worker.random_weights && !flags_.drafters) flags_.drafters = {DrafterKind::Medusa};
     flags_.engine.fixed_tree = true;
@@ -89,6 +91,8 @@ class BenchCommand : public Command {
 
   EngineFlags flags_;
   StepWorkload workload_;
+  ClientFlags client_;
+  LoadFlags load_;
   int share_of_ = 1;
   bool collectives_ = false;
 };

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMostRequests = 100'000'000;
 constexpr int kRequestsPerClient = 4;
+constexpr int kDefaultTokens = 128;
 constexpr int kFewestRequests = 16;
 
 std::vector<Prompt> read_prompts(const std::filesystem::path& file, bool chat) {
@@ -27,16 +28,13 @@ std::vector<Prompt> read_prompts(const std::filesystem::path& file, bool chat) {
 
 }  // namespace
 
-LoadFlags::LoadFlags() {
-  sampling.max_tokens = 128;
-  sampling.temperature = 0;
-}
-
 void LoadFlags::declare(OptionTable& options) {
   options.group("Load");
   options.add("data", data, "Prompts, as JSON Lines in any form that eval reads (default: random tokens)");
   options.add("chat", chat, "Each prompt of --data is a user's turn");
-  options.add("prompt-tokens", prompt_tokens, "The length of random prompts").at_least(1).at_most(1 << 24);
+  options.add("prompt-tokens", prompt_tokens, "The length of random prompts (default: 128)")
+      .at_least(1)
+      .at_most(1 << 24);
   options.add("requests", requests, "How many to send (default: the file's, or four for each client)")
       .at_least(1)
       .at_most(kMostRequests);
@@ -49,6 +47,8 @@ void LoadFlags::declare(OptionTable& options) {
 
 LoadResult LoadFlags::run(Service& service, int vocab_size) const {
   if (chat && data.empty()) throw InputError("--chat needs --data");
+  if (prompt_tokens && !data.empty())
+    throw InputError("--prompt-tokens is for random prompts, not for --data");
   const std::vector<Prompt> prompts = data.empty() ? std::vector<Prompt>() : read_prompts(data, chat);
 
   LoadShape shape;
@@ -64,9 +64,10 @@ LoadResult LoadFlags::run(Service& service, int vocab_size) const {
   std::uniform_int_distribution<TokenId> any_token(0, vocab_size - 1);
   return generate_load(service, shape, [&](int index) {
     Request request{{}, sampling};
+    request.sampling.max_tokens = sampling.max_tokens.value_or(kDefaultTokens);
     if (sampling.seed) request.sampling.seed = *sampling.seed + index;
     if (prompts.empty()) {
-      auto& tokens = request.prompt.emplace<std::vector<TokenId>>(prompt_tokens);
+      auto& tokens = request.prompt.emplace<std::vector<TokenId>>(prompt_tokens.value_or(kDefaultTokens));
       std::ranges::generate(tokens, [&] { return any_token(random); });
       request.sampling.ignore_eos = true;
     } else {

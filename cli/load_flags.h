@@ -13,14 +13,15 @@ namespace gorgon {
 struct LoadFlags {
   std::filesystem::path data;  // Empty: prompts of random tokens, whose answers ignore the end token.
   bool chat = false;
-  int prompt_tokens = 128;
-  std::optional<int> requests;     // Unset: the file's prompts, or four for each unit of concurrency.
-  std::optional<int> concurrency;  // Unset: 1, or no limit if there is a rate.
+  std::optional<int> prompt_tokens;  // Unset: 128, like max_tokens.
+  std::optional<int> requests;       // Unset: the file's prompts, or four for each unit of concurrency.
+  std::optional<int> concurrency;    // Unset: 1, or no limit if there is a rate.
   std::optional<double> rate;
   SamplingParams sampling;  // Request i is drawn with seed + i. The seed also picks prompts and arrivals.
 
-  LoadFlags();  // Greedy answers of 128 tokens.
+  LoadFlags() { sampling.temperature = 0; }
   void declare(OptionTable& options);
+  bool is_given() const { return !data.empty() || chat || prompt_tokens || requests || concurrency || rate; }
 
   // Throws InputError. Requests that fail are counted in the result.
   LoadResult run(Service& service, int vocab_size) const;
