@@ -40,7 +40,7 @@ void LoadFlags::declare(OptionTable& options) {
       .at_most(kMostRequests);
   options.add("concurrency", concurrency, "The most requests open at once (default: 1, or any with --rate)")
       .at_least(1)
-      .at_most(kMostRequests / kRequestsPerClient);
+      .at_most(kMostRequests);
   options.add("rate", rate, "Requests per second, arriving at random").at_least(1e-3);
   declare_sampling(options, sampling);
 }
