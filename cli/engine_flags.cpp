@@ -32,7 +32,9 @@ void declare_model(EngineFlags& flags, OptionTable& options) {
 
 void declare_speculation(EngineFlags& flags, OptionTable& options) {
   options.group("Speculation");
-  options.add("heads", flags.heads, "Medusa heads (default: the checkpoint's own, else the shipped ones)")
+  options
+      .add("heads", flags.heads,
+           "Medusa heads or an EAGLE-3 drafter (default: the checkpoint's own heads, else the shipped ones)")
       .value_name("DIR|ORG/NAME");
   options
       .add_parsed("drafter", "medusa, ngram, eagle3, a comma list of them, or none (default: by the heads)",

@@ -27,6 +27,7 @@ MemoryPlan plan_with(const MedusaShape& heads, WorkerOptions options, const Mode
   options.medusa_heads = heads.heads;
   options.own_head_projections = false;
   MemoryPlan plan = plan_memory(options, hardware.ranks, hardware.gpu);
+  if (heads.heads == 0) return plan;
   const Shard shard = shard_of(config, 0, hardware.ranks);
   const Precision precision = choose_precision(options, config, hardware.gpu);
   plan.weight_bytes = weight_bytes(config, shard, precision) + medusa_bytes(heads, config, shard, precision);

@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/memory_fit.h"
+#include "cli/worker_defaults.h"
 #include "core/hub/hub.h"
 #include "worker/capacity.h"
 
@@ -13,6 +15,10 @@ namespace {
 
 // An allowance for what a card has lost before loading starts: the CUDA context, cuBLAS and NCCL.
 constexpr size_t kGpuContextBytes = size_t{1} << 30;
+
+bool uses_eagle3(const WorkerOptions& options) {
+  return std::ranges::count(options.drafters, DrafterKind::Eagle3) > 0;
+}
 
 class PlanCommand : public Command {
  public:
@@ -40,8 +46,10 @@ class PlanCommand : public Command {
       throw InputError("--model is required: a folder, a config.json, or a name like ORG/NAME");
     WorkerOptions options = flags_.worker;
     options.model = hub::resolve(flags_.model, hub::Files::Config);
-    options.drafters = flags_.drafters.value_or(std::vector{DrafterKind::Medusa});
-    options.heads = flags_.heads.empty() ? options.model : hub::resolve(flags_.heads, hub::Files::Config);
+    if (!flags_.heads.empty()) options.heads = hub::resolve(flags_.heads, hub::Files::Config);
+    options.drafters = flags_.drafters.value_or(default_drafters(options.heads));
+    if (uses_eagle3(options)) return options;
+    if (flags_.heads.empty()) options.heads = options.model;
     if (!flags_.heads.empty() &&
         read_medusa_shape(options.heads, 0, read_model_config(options.model)).heads == 0) {
       throw InputError(
@@ -73,7 +81,9 @@ class PlanCommand : public Command {
     const auto add_row = [&](std::string_view name, size_t bytes, std::string_view note) {
       text += fmt::format("  {:<10}{:>11}  {}\n", name, gibibytes(bytes), note);
     };
-    add_row("weights", fit.plan.weight_bytes, fmt::format("with {} Medusa heads", fit.heads.heads));
+    add_row("weights", fit.plan.weight_bytes,
+            uses_eagle3(options) ? "with an EAGLE-3 drafter"
+                                 : fmt::format("with {} Medusa heads", fit.heads.heads));
     add_row("workspace", fit.plan.workspace_bytes, "activations, logits and sequence state");
     if (gpu) add_row("reserved", reserved, "CUDA, NCCL and recorded steps");
     add_row("KV cache", fit.kv_tokens * token_bytes,

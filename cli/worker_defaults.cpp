@@ -6,6 +6,7 @@
 #include "core/hub/hub.h"
 #include "core/log.h"
 #include "core/model_config.h"
+#include "worker/drafters/eagle_weights.h"
 #include "worker/drafters/medusa_weights.h"
 
 namespace gorgon {
@@ -36,27 +37,33 @@ fs::path shipped_heads_for(const ModelConfig& config) {
   return {};
 }
 
-fs::path find_heads(const EngineFlags& flags, const fs::path& model) {
-  if (!flags.heads.empty()) return hub::resolve(flags.heads);
-  if (flags.worker.random_weights) return {};
+fs::path find_heads(const fs::path& model) {
   if (has_medusa_heads(model)) return model;
   return shipped_heads_for(read_model_config(model));
 }
 
 }  // namespace
 
+std::vector<DrafterKind> default_drafters(const fs::path& heads) {
+  if (!heads.empty() && describes_eagle3(heads)) return {DrafterKind::Eagle3};
+  return {DrafterKind::Medusa};
+}
+
 WorkerOptions resolve_worker_options(const EngineFlags& flags) {
   if (flags.model.empty())
     throw InputError("--model is required: a Hugging Face folder, or a name like ORG/NAME");
   WorkerOptions options = flags.worker;
   options.model = hub::resolve(flags.model, options.random_weights ? hub::Files::Config : hub::Files::All);
-  options.drafters = flags.drafters.value_or(std::vector{DrafterKind::Medusa});
+  const bool needs_heads = !flags.drafters || std::ranges::any_of(*flags.drafters, [](DrafterKind kind) {
+    return kind != DrafterKind::Ngram;
+  });
+  if (needs_heads && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
+  options.drafters = flags.drafters.value_or(default_drafters(options.heads));
 
   const auto uses = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
-  if (uses(DrafterKind::Eagle3) && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
   if (!uses(DrafterKind::Medusa)) return options;
 
-  options.heads = find_heads(flags, options.model);
+  if (flags.heads.empty() && !options.random_weights) options.heads = find_heads(options.model);
   if (!options.heads.empty() && flags.heads.empty())
     log::info("using the Medusa heads in " + options.heads.string());
   if (!options.heads.empty() || options.random_weights) return options;

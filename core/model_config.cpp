@@ -58,8 +58,10 @@ const Family& family_of(const JsonField& json) {
   const auto architectures = json["architectures"].items();
   const std::string architecture = architectures.empty() ? "" : architectures.front().text();
   const std::string model_type = json["model_type"].text_or("");
-  // A backbone that was saved with its heads may bear the name of their wrapper class.
-  const bool by_type = architecture.empty() || architecture.find("Medusa") != std::string::npos;
+  // A backbone that was saved with its heads may bear the name of their wrapper class, and an EAGLE-3
+  // drafter that of its trainer's.
+  const bool by_type =
+      architecture.empty() || architecture.find("Medusa") != std::string::npos || json["draft_vocab_size"];
   for (const Family& family : kFamilies) {
     if (by_type ? family.model_type == model_type : family.architecture == architecture) return family;
   }

@@ -89,7 +89,8 @@ void BatchBuilder::change_pages(const StepPlan& plan, const KvCache& cache) {
     }
   };
   in_launches(plan.page_edits, edits_, [&](int count) { return EditPages{table_, edits_, count}; });
-  in_launches(plan.page_copies, copies_, [&](int count) { return CopyPages{cache.words(), copies_, count}; });
+  for (const KvWords& part : cache.parts())
+    in_launches(plan.page_copies, copies_, [&](int count) { return CopyPages{part, copies_, count}; });
 }
 
 RowBatch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes) {

@@ -1,5 +1,7 @@
 #include "worker/memory_plan.h"
 
+#include <algorithm>
+
 #include "comm/solo_collectives.h"
 #include "worker/worker.h"
 
@@ -46,7 +48,7 @@ class IdleBackend : public Backend {
 
 MemoryPlan plan_memory(WorkerOptions options, int ranks, bool gpu) {
   options.random_weights = true;
-  options.heads.clear();
+  if (std::ranges::count(options.drafters, DrafterKind::Medusa) > 0) options.heads.clear();
   options.medusa_choices.clear();
   IdleBackend backend(gpu);
   SoloCollectives collectives(backend, ranks);

@@ -84,7 +84,8 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
         {ScoreRows{table, builder_->sampled(), outcomes_, distributions_, logits, processed, scores_}});
   }
   if (batch.trees.longest > 1) {
-    backend_->run({CompactKv{cache.words(), batch.segments, verdicts_, batch.trees.segments.size()}});
+    for (const KvWords& part : cache.parts())
+      backend_->run({CompactKv{part, batch.segments, verdicts_, batch.trees.segments.size()}});
   }
   return {table, builder_->segments(), verdicts_, batch.segment_count(), hidden, last_rows_};
 }

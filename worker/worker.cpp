@@ -61,13 +61,20 @@ struct Worker::State {
   BatchBuilder builder{limits, workspace};
   Verifier verifier{limits, builder, workspace, collectives};
   std::vector<std::unique_ptr<Drafter>> drafters =
-      make_drafters(options, model, limits.slot_count, weights, workspace, collectives);
+      make_drafters(options, model, limits, slot_positions(limits), weights, workspace, collectives);
+  std::vector<LayerTap> taps;
   std::unique_ptr<KvCache> cache;
   std::deque<PendingStep> pending;
   int next_readback = 0;
 
   State(WorkerOptions worker_options, Backend& device, Collectives& ranks)
       : options(std::move(worker_options)), backend(device), collectives(ranks) {}
+
+  size_t drafters_need(size_t DrafterNeeds::*bytes) const {
+    size_t total = 0;
+    for (const auto& drafter : drafters) total += drafter->needs().*bytes;
+    return total;
+  }
 };
 
 Worker::Worker(const WorkerOptions& options, Backend& backend, Collectives& collectives)
@@ -85,10 +92,18 @@ void Worker::start() {
   const bool gpu = state.backend.is_gpu();
   // Ranks that share a device must all have loaded before any of them looks at what is free.
   state.collectives.minimum(0);
-  const size_t affordable = affordable_pages(state.options, state.backend.free_bytes(), kv_page_bytes(), gpu);
+  size_t free_bytes = state.backend.free_bytes();
+  free_bytes -=
+      std::min(free_bytes, state.drafters_need(&DrafterNeeds::spare_bytes) * state.options.ranks_on_device);
+  const size_t affordable = affordable_pages(state.options, free_bytes, kv_page_bytes(), gpu);
   fit_pages(state.limits, state.options, state.collectives.minimum(affordable), gpu);
   state.cache = std::make_unique<KvCache>(state.config, state.model.shard(), state.model.precision().kv,
                                           state.limits.page_count, state.pages);
+  for (const auto& drafter : state.drafters) {
+    std::ranges::copy(drafter->needs().taps, std::back_inserter(state.taps));
+    for (const KvWords& part : drafter->allocate_pages(state.limits.page_count, state.pages))
+      state.cache->attach(part);
+  }
   if (!state.drafters.empty()) state.limits.node_chances = state.drafters.back()->node_chances();
   if (!gpu) return;
 
@@ -123,7 +138,8 @@ void Worker::submit(const StepPlan& plan) {
   const bool draft = plan.draft && batch.sampled_count > 0;
   const auto work = [&] {
     state.builder.derive_rows(batch);
-    const Matrix hidden = state.model.forward(batch, *state.cache);
+    const Matrix hidden = state.model.forward(batch, *state.cache, state.taps);
+    for (const auto& drafter : state.drafters) drafter->follow(batch);
     const DraftContext verified =
         state.verifier.verify(batch, hidden, state.model.lm_head(), *state.cache, needs);
     if (!draft) return;
@@ -163,10 +179,13 @@ const Model& Worker::model() const { return state_->model; }
 const Drafter& Worker::first_drafter() const { return *state_->drafters.at(0); }
 Matrix Worker::logits(int rows) const { return state_->verifier.logits(rows); }
 size_t Worker::weight_bytes() const { return state_->weights.total_bytes(); }
-size_t Worker::workspace_bytes() const { return state_->workspace.total_bytes(); }
+size_t Worker::workspace_bytes() const {
+  return state_->workspace.total_bytes() + state_->drafters_need(&DrafterNeeds::spare_bytes);
+}
 
 size_t Worker::kv_page_bytes() const {
-  return KvCache::page_bytes(state_->config, state_->model.shard(), state_->model.precision().kv);
+  return KvCache::page_bytes(state_->config, state_->model.shard(), state_->model.precision().kv) +
+         state_->drafters_need(&DrafterNeeds::page_bytes);
 }
 
 }  // namespace gorgon

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "kernels/shared/batch_ops.h"
+#include "kernels/shared/eagle_ops.h"
 #include "kernels/shared/matrix_ops.h"
 #include "kernels/shared/medusa_ops.h"
 #include "kernels/shared/ngram_op.h"
@@ -18,6 +19,8 @@ struct SharedOp {
                EditPages, PrepareRows, CopyPages, CompactKv,                //
                JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,    //
+               StoreFeatures, LoadFeatures, PlaceEagleRoots, WeighTiles,    //
+               AddEagleChildren, ExpandEagleNodes, FillEagleTree,           //
                Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,   //
                CountBetterTokens, ResidualGradient, Standardize, AdamStep>
       op;

@@ -170,6 +170,8 @@ INSTANTIATE_TEST_SUITE_P(
     Drafters, Property,
     testing::Values(Drafting{"Medusa", {DrafterKind::Medusa}}, Drafting{"Ngram", {DrafterKind::Ngram}},
                     Drafting{"MedusaAndNgram", {DrafterKind::Medusa, DrafterKind::Ngram}},
+                    Drafting{"Eagle3", {DrafterKind::Eagle3}},
+                    Drafting{"Eagle3AndNgram", {DrafterKind::Eagle3, DrafterKind::Ngram}},
                     Drafting{"Replaying", {}, true}),
     [](const auto& test) { return test.param.name; });
 

@@ -1,2 +1,4 @@
-add_executable(dump_logits dump_logits.cpp)
-target_link_libraries(dump_logits PRIVATE gorgon_cli)
+foreach(tool dump_logits dump_drafts)
+  add_executable(${tool} ${tool}.cpp)
+  target_link_libraries(${tool} PRIVATE gorgon_cli)
+endforeach()

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "kernels/matrix.h"
 #include "kernels/shared/slot_table.h"
+#include "worker/model/model.h"
 
 namespace gorgon {
 
@@ -17,6 +17,12 @@ struct DraftContext {
   const int32_t* last_rows = nullptr;  // For each segment, the row of `hidden` behind its newest token.
 };
 
+struct DrafterNeeds {
+  std::vector<LayerTap> taps;
+  size_t page_bytes = 0;   // What allocate_pages() takes for each page,
+  size_t spare_bytes = 0;  // and on top of that.
+};
+
 // Proposes trees, and never verifies: a bad drafter costs time, but cannot change an answer.
 class Drafter {
  public:
@@ -24,6 +30,15 @@ class Drafter {
 
   // The estimated chance of each node of its drafts, the root included. The length bounds their size.
   virtual std::vector<float> node_chances() const = 0;
+
+  virtual DrafterNeeds needs() const { return {}; }
+
+  // Its own state for every cell of the scheduler's pages, which is then shared, copied and compacted with
+  // the KV. So a cell's state may depend on no later token.
+  virtual std::vector<KvWords> allocate_pages(int /*pages*/, Arena& /*arena*/) { return {}; }
+
+  // Writes that state for a step's rows. It runs after every forward pass, whether or not the step drafts.
+  virtual void follow(const RowBatch& /*batch*/) {}
 
   // Writes Slot::draft for every segment that gained a token. That draft holds what earlier drafters
   // proposed, or just the root. The work is queued on the backend, and may be recorded and replayed.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "worker/drafters/eagle_drafter.h"
 #include "worker/drafters/medusa_drafter.h"
 #include "worker/drafters/ngram_drafter.h"
 
@@ -29,6 +30,12 @@ MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, A
   return random_medusa_weights(options.medusa_heads == 0 ? kRandomHeads : options.medusa_heads,
                                options.own_head_projections, model.config(), model.shard(), model.precision(),
                                model.lm_head(), arena);
+}
+
+EagleWeights eagle_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
+  if (options.random_weights) return random_eagle_weights(options.heads, model, arena);
+  if (options.heads.empty()) throw InputError("--drafter eagle3 needs --heads");
+  return load_eagle_weights(options.heads, model, arena);
 }
 
 // The stored tree was made for all heads, so it loses its deep nodes if fewer are used.
@@ -62,18 +69,23 @@ MedusaTree medusa_tree(const WorkerOptions& options, int heads) {
 }  // namespace
 
 std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
-                                                    int max_sequences, Arena& weights, Arena& workspace,
-                                                    Collectives& collectives) {
+                                                    const StepLimits& limits, int positions, Arena& weights,
+                                                    Arena& workspace, Collectives& collectives) {
   const auto wanted = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
-  if (wanted(DrafterKind::Eagle3))
-    throw InputError("--drafter eagle3 is not supported yet; use medusa or ngram");
+  if (wanted(DrafterKind::Eagle3) && wanted(DrafterKind::Medusa))
+    throw InputError("--drafter takes medusa or eagle3, not both; either goes with ngram");
 
   std::vector<std::unique_ptr<Drafter>> drafters;
   if (wanted(DrafterKind::Medusa)) {
     MedusaWeights heads = medusa_weights(options, model, weights);
     MedusaTree tree = medusa_tree(options, heads.heads);
     drafters.push_back(std::make_unique<MedusaDrafter>(std::move(heads), std::move(tree), model,
-                                                       max_sequences, workspace, collectives));
+                                                       limits.slot_count, workspace, collectives));
+  }
+  if (wanted(DrafterKind::Eagle3)) {
+    drafters.push_back(std::make_unique<EagleDrafter>(eagle_weights(options, model, weights), limits,
+                                                      positions, max_drafts(options),
+                                                      model.precision().activations, workspace, collectives));
   }
   if (wanted(DrafterKind::Ngram)) {
     drafters.push_back(std::make_unique<NgramDrafter>(

@@ -11,9 +11,9 @@ namespace gorgon {
 
 inline constexpr int kRandomHeads = 4;
 
-// In the order in which they must propose. Throws InputError.
+// In the order in which they must propose. No slot reaches `positions`. Throws InputError.
 std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
-                                                    int max_sequences, Arena& weights, Arena& workspace,
-                                                    Collectives& collectives);
+                                                    const StepLimits& limits, int positions, Arena& weights,
+                                                    Arena& workspace, Collectives& collectives);
 
 }  // namespace gorgon

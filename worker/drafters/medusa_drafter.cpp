@@ -10,12 +10,6 @@ namespace {
 
 Range part_of(int index, int size) { return {index * size, (index + 1) * size}; }
 
-Matrix columns(Matrix matrix, Range range) {
-  matrix.data = matrix.row(0) + static_cast<size_t>(range.begin) * size_of(matrix.dtype);
-  matrix.cols = range.size();
-  return matrix;
-}
-
 }  // namespace
 
 MedusaDrafter::MedusaDrafter(MedusaWeights weights, MedusaTree tree, const Model& model, int max_sequences,

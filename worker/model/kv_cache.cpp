@@ -11,11 +11,12 @@ KvLayer layout_of(const ModelConfig& config, const Shard& shard, DType dtype) {
 
 KvCache::KvCache(const ModelConfig& config, const Shard& shard, DType dtype, int pages, Arena& arena)
     : layout_(layout_of(config, shard, dtype)) {
-  words_.layers = config.layer_count;
-  words_.vectors = 2 * layout_.kv_heads;
-  words_.vector_words = config.head_dim * size_of(dtype) / static_cast<int>(sizeof(uint32_t));
-  words_.layer_words = int64_t{pages} * words_.page_words();
-  words_.words = arena.array<uint32_t>(words_.layers * words_.layer_words);
+  KvWords& own = parts_.emplace_back();
+  own.layers = config.layer_count;
+  own.vectors = 2 * layout_.kv_heads;
+  own.vector_words = config.head_dim * size_of(dtype) / static_cast<int>(sizeof(uint32_t));
+  own.layer_words = int64_t{pages} * own.page_words();
+  own.words = arena.array<uint32_t>(own.layers * own.layer_words);
 }
 
 size_t KvCache::page_bytes(const ModelConfig& config, const Shard& shard, DType dtype) {
@@ -24,7 +25,7 @@ size_t KvCache::page_bytes(const ModelConfig& config, const Shard& shard, DType 
 
 KvLayer KvCache::layer(int index) const {
   KvLayer layer = layout_;
-  layer.data = words_.page(index, 0);
+  layer.data = words().page(index, 0);
   return layer;
 }
 

@@ -15,11 +15,15 @@ class KvCache {
   static size_t page_bytes(const ModelConfig& config, const Shard& shard, DType dtype);
 
   KvLayer layer(int index) const;
-  const KvWords& words() const { return words_; }
+  const KvWords& words() const { return parts_.front(); }
+
+  // Adds memory that the same page ids index. It is copied and compacted along with the KV.
+  void attach(const KvWords& words) { parts_.push_back(words); }
+  const std::vector<KvWords>& parts() const { return parts_; }
 
  private:
   KvLayer layout_;
-  KvWords words_;
+  std::vector<KvWords> parts_;
 };
 
 }  // namespace gorgon

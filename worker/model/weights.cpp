@@ -5,16 +5,14 @@
 #include "worker/checkpoint/checkpoint_source.h"
 
 namespace gorgon {
-namespace {
 
-const float* norm(WeightSource& source, const std::string& tensor, int size) {
+const float* gather_norm(WeightSource& source, const std::string& tensor, int size) {
   return source.vector(VectorKind::Norm, {{tensor, size, {0, size}}});
 }
 
-LayerWeights gather_layer(WeightSource& source, const ModelConfig& config, const Shard& shard, int index) {
-  const auto name = [&](const std::string& tensor) {
-    return fmt::format("model.layers.{}.{}", index, tensor);
-  };
+LayerWeights gather_layer(WeightSource& source, const ModelConfig& config, const Shard& shard,
+                          const std::string& prefix, int input_width) {
+  const auto name = [&](const std::string& tensor) { return prefix + tensor; };
   const auto columns_of = [&](Range heads) {
     return Range{heads.begin * config.head_dim, heads.end * config.head_dim};
   };
@@ -37,21 +35,23 @@ LayerWeights gather_layer(WeightSource& source, const ModelConfig& config, const
   const TensorPart down{name("mlp.down_proj.weight"), hidden, all};
 
   LayerWeights layer;
-  layer.qkv = source.matrix({MatrixKind::Linear, qkv("weight"), hidden, all});
+  layer.qkv = source.matrix({MatrixKind::Linear, qkv("weight"), input_width, {0, input_width}});
   layer.output = source.matrix({MatrixKind::Linear, {output}, query_width, columns_of(shard.query_heads)});
   layer.gate_up = source.matrix({MatrixKind::Gated, {gate, up}, hidden, all});
   layer.down = source.matrix({MatrixKind::Linear, {down}, config.mlp_size, shard.mlp});
-  layer.attention_norm = norm(source, name("input_layernorm.weight"), hidden);
-  layer.mlp_norm = norm(source, name("post_attention_layernorm.weight"), hidden);
+  layer.attention_norm = gather_norm(source, name("input_layernorm.weight"), hidden);
+  layer.mlp_norm = gather_norm(source, name("post_attention_layernorm.weight"), hidden);
   if (config.qkv_bias) layer.qkv_bias = source.vector(VectorKind::Bias, qkv("bias"));
   if (config.qk_norm) {
-    layer.query_norm = norm(source, name("self_attn.q_norm.weight"), config.head_dim);
-    layer.key_norm = norm(source, name("self_attn.k_norm.weight"), config.head_dim);
+    layer.query_norm = gather_norm(source, name("self_attn.q_norm.weight"), config.head_dim);
+    layer.key_norm = gather_norm(source, name("self_attn.k_norm.weight"), config.head_dim);
   }
   layer.key_scale = kv_scale('k');
   layer.value_scale = kv_scale('v');
   return layer;
 }
+
+namespace {
 
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kLmHead = "lm_head.weight";
@@ -67,9 +67,10 @@ ModelWeights gather_model(WeightSource& source, const ModelConfig& config, const
   ModelWeights weights;
   weights.embedding = table(embedding);
   for (int layer = 0; layer < config.layer_count; ++layer) {
-    weights.layers.push_back(gather_layer(source, config, shard, layer));
+    weights.layers.push_back(
+        gather_layer(source, config, shard, fmt::format("model.layers.{}.", layer), config.hidden_size));
   }
-  weights.final_norm = norm(source, "model.norm.weight", config.hidden_size);
+  weights.final_norm = gather_norm(source, "model.norm.weight", config.hidden_size);
   weights.lm_head = config.tied_embeddings ? weights.embedding : table(kLmHead);
   return weights;
 }

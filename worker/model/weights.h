@@ -38,6 +38,14 @@ struct ModelWeights {
   Matrix lm_head;  // Shaped like `embedding`, and the same memory if they are tied; never FP8.
 };
 
+class WeightSource;
+
+const float* gather_norm(WeightSource& source, const std::string& tensor, int size);
+
+// The layer whose tensors' names start with `prefix`. Its qkv takes `input_width` columns.
+LayerWeights gather_layer(WeightSource& source, const ModelConfig& config, const Shard& shard,
+                          const std::string& prefix, int input_width);
+
 // Reads this rank's share alone. Throws InputError, naming the file and the cause.
 ModelWeights load_weights(const std::filesystem::path& model, const ModelConfig& config, const Shard& shard,
                           const Precision& precision, Arena& arena);

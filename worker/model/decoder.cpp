@@ -1,0 +1,111 @@
+#include "worker/model/decoder.h"
+
+#include "worker/model/rope.h"
+
+namespace gorgon {
+
+Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives) {
+  void* memory = collectives.exchange_memory(Arena::matrix_bytes(rows, cols, dtype));
+  return memory != nullptr ? Matrix{memory, dtype, rows, cols, padded_stride(cols, dtype)}
+                           : arena.matrix(rows, cols, dtype);
+}
+
+Matrix columns(Matrix matrix, Range range) {
+  matrix.data = matrix.row(0) + static_cast<size_t>(range.begin) * size_of(matrix.dtype);
+  matrix.cols = range.size();
+  return matrix;
+}
+
+Matrix ProductInput::from(Backend& backend, const Matrix& values, const Matrix& weight) const {
+  const Matrix input = for_weight(weight, values.rows);
+  if (input.dtype == values.dtype) return values;
+  backend.convert(values, input, nullptr);
+  return input;
+}
+
+Decoder::Decoder(const ModelConfig& config, const Shard& shard, DType activations, int max_rows,
+                 int max_positions, Arena& arena, Collectives& collectives)
+    : shard_(shard),
+      norm_epsilon_(config.norm_epsilon),
+      backend_(&arena.backend()),
+      collectives_(&collectives),
+      rotations_(arena.copy_of(rotation_table(config, max_positions))),
+      residual_(arena.matrix(max_rows, config.hidden_size, DType::F32)),
+      delta_(summed_matrix(max_rows, config.hidden_size, activations, arena, collectives)),
+      normed_(max_rows, config.hidden_size, activations, arena),
+      qkv_(arena.matrix(max_rows, (shard.query_heads.size() + 2 * shard.kv_heads.size()) * config.head_dim,
+                        activations)),
+      attended_(max_rows, shard.query_heads.size() * config.head_dim, activations, arena),
+      gate_up_(arena.matrix(max_rows, 2 * shard.mlp.size(), activations)),
+      gated_(max_rows, shard.mlp.size(), activations, arena) {
+  backend_->reserve_attention(max_rows, shard.query_heads.size(), config.head_dim);
+}
+
+void Decoder::embed(const Matrix& table, const RowBatch& batch) {
+  backend_->embed(table, shard_.vocab.begin, batch.rows, delta(batch.row_count()));
+  collectives_->all_reduce(delta(batch.row_count()));
+}
+
+NormArgs Decoder::norm_args(const float* weight, const Matrix& out) const {
+  return {.residual = residual(out.rows),
+          .delta = delta(out.rows),
+          .weight = weight,
+          .epsilon = norm_epsilon_,
+          .out = out};
+}
+
+// Without query heads, it skips their rows of the weight.
+Matrix Decoder::project(const LayerWeights& layer, const Matrix& input, int query_heads,
+                        const RowBatch& batch, const KvLayer& kv) {
+  const Range used{(shard_.query_heads.size() - query_heads) * kv.head_dim, layer.qkv.rows};
+  const Matrix qkv = columns(qkv_.first(input.rows), {0, used.size()});
+  backend_->linear(input, layer.qkv.slice(used), qkv);
+  backend_->rotate_and_store({.qkv = qkv,
+                              .query_heads = query_heads,
+                              .rows = batch.rows,
+                              .rotations = rotations_,
+                              .bias = layer.qkv_bias != nullptr ? layer.qkv_bias + used.begin : nullptr,
+                              .query_norm = layer.query_norm,
+                              .key_norm = layer.key_norm,
+                              .norm_epsilon = norm_epsilon_,
+                              .kv = kv});
+  return qkv;
+}
+
+void Decoder::store_kv(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
+                       const KvLayer& kv) {
+  project(layer, input, 0, batch, kv);
+}
+
+void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
+                              const KvLayer& kv) {
+  const Matrix qkv = project(layer, input, shard_.query_heads.size(), batch, kv);
+  const Matrix attended = attended_.for_weight(layer.output, input.rows);
+  for (const SegmentGroup& group : {batch.trees, batch.chains}) {
+    if (group.rows.size() == 0) continue;
+    backend_->attend({.qkv = qkv,
+                      .out = attended,
+                      .query_heads = shard_.query_heads.size(),
+                      .rows = batch.rows,
+                      .segments = batch.segments,
+                      .row_range = group.rows,
+                      .segment_range = group.segments,
+                      .longest_segment = group.longest,
+                      .rotations = rotations_,
+                      .kv = kv,
+                      .spans_only = group.spans_only});
+  }
+  backend_->linear(attended, layer.output, delta(input.rows));
+  collectives_->all_reduce(delta(input.rows));
+}
+
+void Decoder::mlp_block(const LayerWeights& layer, int rows) {
+  const Matrix input = normed(layer.gate_up, rows);
+  const Matrix gated = gated_.for_weight(layer.down, rows);
+  backend_->add_norm(norm_args(layer.mlp_norm, input));
+  backend_->gated_linear(input, layer.gate_up, gate_up_.first(rows), gated);
+  backend_->linear(gated, layer.down, delta(rows));
+  collectives_->all_reduce(delta(rows));
+}
+
+}  // namespace gorgon

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "comm/collectives.h"
+#include "worker/model/weights.h"
+
+namespace gorgon {
+
+// Segments of one kind, which attention takes in one call.
+struct SegmentGroup {
+  Range segments;
+  Range rows;
+  int longest = 0;
+  bool spans_only = false;
+};
+
+// The rows of one forward pass, in backend memory. Counts include padding.
+struct RowBatch {
+  const RowInfo* rows = nullptr;
+  const SegmentInfo* segments = nullptr;
+  const int32_t* sampled_sources = nullptr;
+  SegmentGroup trees;
+  SegmentGroup chains;  // After the trees.
+  int sampled_count = 0;
+
+  int row_count() const { return chains.rows.end; }
+  int segment_count() const { return chains.segments.end; }
+};
+
+// Activations in whichever form the next weight multiplies: FP8 for an FP8 weight, else as they are.
+class ProductInput {
+ public:
+  ProductInput(int rows, int cols, DType activations, Arena& arena)
+      : plain_(arena.matrix(rows, cols, activations)), quantized_(arena.matrix(rows, cols, DType::FP8)) {}
+
+  Matrix plain(int rows) const { return plain_.first(rows); }
+  Matrix for_weight(const Matrix& weight, int rows) const {
+    return (weight.dtype == DType::FP8 ? quantized_ : plain_).first(rows);
+  }
+
+  // `values`, converted if the weight needs that.
+  Matrix from(Backend& backend, const Matrix& values, const Matrix& weight) const;
+
+ private:
+  Matrix plain_;
+  Matrix quantized_;
+};
+
+// A matrix for all_reduce, in the memory where that is fastest.
+Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives);
+
+// A view of some of an unscaled matrix's columns.
+Matrix columns(Matrix matrix, Range range);
+
+// One rank's share of the blocks of a Llama layer, and their activations. A block leaves its output in
+// delta(), summed over the ranks, and the next norm adds that to residual().
+class Decoder {
+ public:
+  Decoder(const ModelConfig& config, const Shard& shard, DType activations, int max_rows, int max_positions,
+          Arena& arena, Collectives& collectives);
+
+  void embed(const Matrix& table, const RowBatch& batch);
+  // For as many rows as `out` has.
+  NormArgs norm_args(const float* weight, const Matrix& out) const;
+  void attention_block(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
+                       const KvLayer& kv);
+  // The attention block's writes to the cache, and nothing else.
+  void store_kv(const LayerWeights& layer, const Matrix& input, const RowBatch& batch, const KvLayer& kv);
+  // Starts with its own norm.
+  void mlp_block(const LayerWeights& layer, int rows);
+
+  Matrix residual(int rows) const { return residual_.first(rows); }
+  Matrix delta(int rows) const { return delta_.first(rows); }
+  // Room for a norm's output, on its way to this weight.
+  Matrix normed(const Matrix& weight, int rows) const { return normed_.for_weight(weight, rows); }
+
+ private:
+  Matrix project(const LayerWeights& layer, const Matrix& input, int query_heads, const RowBatch& batch,
+                 const KvLayer& kv);
+
+  Shard shard_;
+  float norm_epsilon_;
+  Backend* backend_;
+  Collectives* collectives_;
+  const Rotation* rotations_;
+
+  Matrix residual_;
+  Matrix delta_;
+  ProductInput normed_;
+  Matrix qkv_;
+  ProductInput attended_;
+  Matrix gate_up_;
+  ProductInput gated_;
+};
+
+}  // namespace gorgon
