@@ -1,0 +1,69 @@
+"""A server whose ranks die or freeze. With GORGON_TEST_DEVICE=cuda they are NCCL ranks."""
+
+import contextlib
+import os
+import signal
+
+import grpc
+import pytest
+
+from harness.program import errors_in, wait_until
+
+# Spelled out, so that no generated code is needed: prompt "1,", max_tokens 2000, ignore_eos.
+LONG_REQUEST = b"\x0a\x021," + b"\x22\x06" + b"\x08\xd0\x0f" + b"\xa8\x01\x01"
+PROMISED_SECONDS = 10
+STEP_TIMEOUT = 5
+
+
+@pytest.fixture
+def server(gorgon, tiny_flags, request):
+    flags = [*tiny_flags, "--max-batch-size", 1, *getattr(request, "param", [])]
+    with gorgon.serve(*flags, ranks=2) as started:
+        yield started
+
+
+@contextlib.contextmanager
+def busy(server):
+    """Minutes of work, which has begun. Yields the call that is last in the queue."""
+    with grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        stream = channel.unary_stream("/gorgon.v1.Gorgon/GenerateStream")(LONG_REQUEST)
+        calls = [channel.unary_unary("/gorgon.v1.Gorgon/Generate").future(LONG_REQUEST) for _ in range(100)]
+        next(stream)
+        yield calls[-1]
+
+
+def wait_for_the_end(server, seconds):
+    wait_until(lambda: not server.pids(), "every process to end", seconds)
+    assert server.wait() != 0
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_killed_rank_ends_the_job(server, rank):
+    with busy(server) as call:
+        os.kill(server.rank_pid(rank), signal.SIGKILL)
+        wait_for_the_end(server, PROMISED_SECONDS)
+        assert call.code() == grpc.StatusCode.UNAVAILABLE
+    assert f"rank {rank}" in server.stderr + server.stdout
+
+
+def test_a_killed_launcher_leaves_no_rank(server):
+    with busy(server) as call:
+        server.process.kill()
+        wait_for_the_end(server, PROMISED_SECONDS)
+        assert call.code() == grpc.StatusCode.UNAVAILABLE
+
+
+@pytest.mark.parametrize("server", [["--step-timeout", STEP_TIMEOUT]], indirect=True)
+class TestFrozenRank:
+    def test_open_calls_learn_the_cause(self, server):
+        with busy(server) as call:
+            os.kill(server.rank_pid(1), signal.SIGSTOP)
+            wait_for_the_end(server, STEP_TIMEOUT + PROMISED_SECONDS)
+            assert call.code() == grpc.StatusCode.UNAVAILABLE
+            assert "rank 1 has not answered" in call.details()
+
+    @pytest.mark.parametrize("rank", [0, 1])
+    def test_an_idle_server_notices(self, server, rank):
+        os.kill(server.rank_pid(rank), signal.SIGSTOP)
+        wait_for_the_end(server, STEP_TIMEOUT + PROMISED_SECONDS)
+        assert errors_in(server.stderr)[0].startswith(f"rank {rank} has not answered")
