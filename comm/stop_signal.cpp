@@ -21,6 +21,8 @@ void catch_stop_signals() {
 
 int stop_signal() { return latest_signal; }
 
-void note_stop_signal(int signal) { latest_signal = signal; }
+void note_stop_signal(int signal) {
+  if (signal != SIGUSR1 || latest_signal == 0) latest_signal = signal;
+}
 
 }  // namespace gorgon

@@ -7,7 +7,8 @@ namespace gorgon {
 // still ends it. Every rank must call it, since launchers signal all ranks.
 void catch_stop_signals();
 
-// The latest signal noted, or 0. Poll it. Launchers kill about a second after SIGTERM.
+// The latest signal noted, or 0. Poll it. SIGUSR1 never replaces a more urgent one: launchers kill about
+// a second after SIGTERM.
 int stop_signal();
 
 void note_stop_signal(int signal);

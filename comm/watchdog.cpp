@@ -116,8 +116,7 @@ void Watchdog::exchange_notes() {
   tell_peers({.stop_signal = stop_signal()});
   while (const auto note = link_->receive_note()) {
     last_heard_[note->sender] = now_;
-    if (note->stop_signal != 0 && link_->rank() == 0 && stop_signal() == 0)
-      note_stop_signal(note->stop_signal);
+    if (note->stop_signal != 0 && link_->rank() == 0) note_stop_signal(note->stop_signal);
     if (note->exit_code != 0) {
       fail(fmt::format("rank {}: {}", note->sender, note->cause.data()), note->exit_code, Origin::Peer);
     }

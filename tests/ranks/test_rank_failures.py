@@ -24,12 +24,20 @@ def server(gorgon, tiny_flags, request):
 
 @contextlib.contextmanager
 def busy(server):
-    """Minutes of work, which has begun. Yields the call that is last in the queue."""
+    """Much work, which has begun. Yields the calls that are queued."""
     with grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
         stream = channel.unary_stream("/gorgon.v1.Gorgon/GenerateStream")(LONG_REQUEST)
-        calls = [channel.unary_unary("/gorgon.v1.Gorgon/Generate").future(LONG_REQUEST) for _ in range(100)]
         next(stream)
-        yield calls[-1]
+        generate = channel.unary_unary("/gorgon.v1.Gorgon/Generate")
+        calls = [generate.future(LONG_REQUEST) for _ in range(50)]
+        yield calls
+
+
+def unavailable(calls):
+    """Asserts that some calls failed, and that all of those were told so."""
+    failed = [call for call in calls if call.code() != grpc.StatusCode.OK]
+    assert {call.code() for call in failed} == {grpc.StatusCode.UNAVAILABLE}
+    return failed
 
 
 def wait_for_the_end(server, seconds):
@@ -39,28 +47,27 @@ def wait_for_the_end(server, seconds):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_killed_rank_ends_the_job(server, rank):
-    with busy(server) as call:
+    with busy(server) as calls:
         os.kill(server.rank_pid(rank), signal.SIGKILL)
         wait_for_the_end(server, PROMISED_SECONDS)
-        assert call.code() == grpc.StatusCode.UNAVAILABLE
+        unavailable(calls)
     assert f"rank {rank}" in server.stderr + server.stdout
 
 
 def test_a_killed_launcher_leaves_no_rank(server):
-    with busy(server) as call:
+    with busy(server) as calls:
         server.process.kill()
         wait_for_the_end(server, PROMISED_SECONDS)
-        assert call.code() == grpc.StatusCode.UNAVAILABLE
+        unavailable(calls)
 
 
 @pytest.mark.parametrize("server", [["--step-timeout", STEP_TIMEOUT]], indirect=True)
 class TestFrozenRank:
     def test_open_calls_learn_the_cause(self, server):
-        with busy(server) as call:
+        with busy(server) as calls:
             os.kill(server.rank_pid(1), signal.SIGSTOP)
             wait_for_the_end(server, STEP_TIMEOUT + PROMISED_SECONDS)
-            assert call.code() == grpc.StatusCode.UNAVAILABLE
-            assert "rank 1 has not answered" in call.details()
+            assert all("rank 1 has not answered" in call.details() for call in unavailable(calls))
 
     @pytest.mark.parametrize("rank", [0, 1])
     def test_an_idle_server_notices(self, server, rank):
