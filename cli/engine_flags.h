@@ -19,7 +19,7 @@ struct EngineFlags {
   std::string tokenizer;
   std::string heads;
   std::string chat_template;
-  std::optional<std::vector<DrafterKind>> drafters;  // Unset: Medusa if there are heads, else n-grams.
+  std::optional<std::vector<DrafterKind>> drafters;  // Unset: n-grams, after Medusa if there are heads.
 
   Device device = Device::Auto;
   bool deterministic = false;

@@ -47,7 +47,7 @@ class PlanCommand : public Command {
     WorkerOptions options = flags_.worker;
     options.model = hub::resolve(flags_.model, hub::Files::Config);
     if (!flags_.heads.empty()) options.heads = hub::resolve(flags_.heads, hub::Files::Config);
-    options.drafters = flags_.drafters.value_or(default_drafters(options.heads));
+    options.drafters = flags_.drafters.value_or(default_drafters(options));
     if (uses_eagle3(options)) return options;
     if (flags_.heads.empty()) options.heads = options.model;
     if (!flags_.heads.empty() &&

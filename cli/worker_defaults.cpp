@@ -44,9 +44,11 @@ fs::path find_heads(const fs::path& model) {
 
 }  // namespace
 
-std::vector<DrafterKind> default_drafters(const fs::path& heads) {
-  if (!heads.empty() && describes_eagle3(heads)) return {DrafterKind::Eagle3};
-  return {DrafterKind::Medusa};
+std::vector<DrafterKind> default_drafters(const WorkerOptions& options) {
+  if (!options.heads.empty() && describes_eagle3(options.heads)) return {DrafterKind::Eagle3};
+  // Whoever names a tree gets that tree, with no lookups merged into it.
+  if (!options.medusa_choices.empty()) return {DrafterKind::Medusa};
+  return {DrafterKind::Medusa, DrafterKind::Ngram};
 }
 
 WorkerOptions resolve_worker_options(const EngineFlags& flags) {
@@ -58,7 +60,7 @@ WorkerOptions resolve_worker_options(const EngineFlags& flags) {
     return kind != DrafterKind::Ngram;
   });
   if (needs_heads && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
-  options.drafters = flags.drafters.value_or(default_drafters(options.heads));
+  options.drafters = flags.drafters.value_or(default_drafters(options));
 
   const auto uses = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
   if (!uses(DrafterKind::Medusa)) return options;

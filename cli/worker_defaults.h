@@ -9,6 +9,6 @@ namespace gorgon {
 WorkerOptions resolve_worker_options(const EngineFlags& flags);
 
 // For when --drafter is not given. `heads` may be empty.
-std::vector<DrafterKind> default_drafters(const std::filesystem::path& heads);
+std::vector<DrafterKind> default_drafters(const WorkerOptions& options);
 
 }  // namespace gorgon

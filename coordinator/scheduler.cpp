@@ -1,6 +1,7 @@
 #include "coordinator/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <utility>
 
@@ -132,7 +133,8 @@ void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned
   Group& group = sequence.group;
   if (planned.segment.kind == SegmentKind::Tree) count_tree(planned.segment.rows, result);
   if (const int count = planned.prompt_scores; count > 0) {
-    if (std::ranges::count(std::span(result.tokens).first(count), kNoToken) > 0) {
+    const auto is_finite = [](const TokenScore& score) { return std::isfinite(score.raw_logprob); };
+    if (!std::ranges::all_of(std::span(result.scores).first(count), is_finite)) {
       fail(group, "the model's logits for the prompt are not finite");
       return;
     }

@@ -40,7 +40,7 @@ Path checked_path(const nlohmann::json& entry, int heads) {
     return InputError(fmt::format("medusa_choices: the path {} {}", entry.dump(), why));
   };
   const auto is_rank = [](const nlohmann::json& rank) {
-    return rank.is_number_unsigned() && rank < kMaxDrafts;
+    return rank.is_number_unsigned() && rank.get<uint64_t>() < kMaxDrafts;
   };
   if (!entry.is_array() || entry.empty() || !std::all_of(entry.begin(), entry.end(), is_rank)) {
     throw refuse(fmt::format("must be a list of one or more ranks from 0 to {}", kMaxDrafts - 1));

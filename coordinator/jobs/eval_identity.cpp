@@ -35,8 +35,9 @@ Pass run_pass(Runner& runner, bool speculate) {
   runner.for_each_sample("warming up", [&](size_t sample) {
     if (sample >= static_cast<size_t>(runner.options().concurrency)) return;
     Request request = request_for(sample);
-    request.sampling.max_tokens =
-        std::min(request.sampling.max_tokens.value_or(kWarmUpTokens), kWarmUpTokens);
+    // Staggered, so that the batch shrinks through every size.
+    const int length = kWarmUpTokens + static_cast<int>(sample);
+    request.sampling.max_tokens = std::min(request.sampling.max_tokens.value_or(length), length);
     request.sampling.min_tokens = 0;
     complete(service, std::move(request));
   });

@@ -15,14 +15,13 @@ __device__ __forceinline__ uint32_t swizzled_offset(int position, int chunk) {
   return chunk / 8 * kPanelBytes + position * kLineBytes + ((chunk ^ position) & 7) * 16;
 }
 
-using Fragment = uint32_t[4];    // A warp's 16 x 16 of the left operand.
 using Accumulators = float[32];  // A warp's 16 x 64.
 
 #if GORGON_WGMMA
 
-template <class Element, int kSlices>
+template <class Element, int kSlices, class Meanwhile>
 __device__ __forceinline__ void multiply_keys(Accumulators& scores, const Fragment (&queries)[kSlices],
-                                              uint32_t keys) {
+                                              uint32_t keys, Meanwhile meanwhile) {
   const uint64_t tile = tile_descriptor(keys, kSwizzleBytes);
   pin(scores);
   begin_products();
@@ -30,7 +29,7 @@ __device__ __forceinline__ void multiply_keys(Accumulators& scores, const Fragme
   for (int k = 0; k < kSlices; ++k) {
     multiply<0>(Element{}, scores, queries[k], advanced(tile, k / 4 * kPanelBytes + k % 4 * 32), k > 0);
   }
-  finish_products();
+  finish_products(meanwhile);
   pin(scores);
 }
 
@@ -60,26 +59,15 @@ __device__ __forceinline__ void multiply_values(Accumulators (&out)[kPanels], Fr
 // Adds a 16 x 16 block to d[0, 8). `b` holds its two halves of eight columns.
 template <class Element>
 __device__ __forceinline__ void multiply_block(float* d, const Fragment& a, const Fragment& b) {
-#define GORGON_MMA(name, d, b)                                     \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name       \
-      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"((d)[0]), "+f"((d)[1]), "+f"((d)[2]), "+f"((d)[3])     \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1]))
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    if constexpr (std::is_same_v<Element, half>) {
-      GORGON_MMA("f16", d + 4 * side, b + 2 * side);
-    } else {
-      GORGON_MMA("bf16", d + 4 * side, b + 2 * side);
-    }
-  }
-#undef GORGON_MMA
+  multiply_fragments<Element>(d, a, b);
+  multiply_fragments<Element>(d + 4, a, b + 2);
 }
 
-template <class Element, int kSlices>
+template <class Element, int kSlices, class Meanwhile>
 __device__ __forceinline__ void multiply_keys(Accumulators& scores, const Fragment (&queries)[kSlices],
-                                              uint32_t keys) {
+                                              uint32_t keys, Meanwhile meanwhile) {
   const int lane = static_cast<int>(threadIdx.x) % 32;
+  meanwhile();
   for (float& score : scores) score = 0;
 #pragma unroll
   for (int k = 0; k < kSlices; ++k) {

@@ -57,11 +57,6 @@ __device__ BlockPlace place_block(const SpanArgs& args, int block_queries) {
   return {segments[low], (block - first_block(low)) * block_queries};
 }
 
-template <class Element>
-__device__ __forceinline__ uint32_t pack_pair(float first, float second) {
-  return Pack<Element, 2>::from({{first, second}}).words[0];
-}
-
 template <class Element, int kHeadDim>
 __device__ __forceinline__ void load_queries(const Matrix& qkv, const Query (&queries)[2],
                                              Fragment (&fragments)[kHeadDim / 16]) {
@@ -84,10 +79,15 @@ __device__ __forceinline__ void load_queries(const Matrix& qkv, const Query (&qu
   }
 }
 
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
+// As a tree, whose branches do not wait for each other.
+template <int kCount, int kFirst = 0, class ValueAt, class Combine>
+__device__ __forceinline__ float combine_in_pairs(ValueAt value_at, Combine combine) {
+  if constexpr (kCount == 1) {
+    return value_at(kFirst);
+  } else {
+    return combine(combine_in_pairs<kCount / 2, kFirst>(value_at, combine),
+                   combine_in_pairs<kCount / 2, kFirst + kCount / 2>(value_at, combine));
+  }
 }
 
 // Turns one query's scores into weights, and returns the factor for what was summed before. For a tile
@@ -102,17 +102,14 @@ __device__ __forceinline__ float softmax_step(Query& query, Accumulators& scores
         score(i) = kMasked;
     }
   }
-  float largest = score(0);
-#pragma unroll
-  for (int i = 1; i < 16; ++i) largest = fmaxf(largest, score(i));
-  largest = fmaxf(query.sums.largest,
-                  reduce_lanes<4>(largest, [](float a, float b) { return fmaxf(a, b); }) * scale);
+  float largest = combine_in_pairs<16>(score, FloatMax{});
+  largest = fmaxf(query.sums.largest, reduce_lanes<4>(largest, FloatMax{}) * scale);
   const float offset = largest == kMasked ? 0 : largest;
   const float carried = power_of_two(query.sums.largest - offset);
-  float total = 0;
+
 #pragma unroll
-  for (int i = 0; i < 16; ++i) total += score(i) = power_of_two(fmaf(score(i), scale, -offset));
-  query.sums = {largest, fmaf(query.sums.total, carried, total)};
+  for (int i = 0; i < 16; ++i) score(i) = power_of_two(fmaf(score(i), scale, -offset));
+  query.sums = {largest, fmaf(query.sums.total, carried, combine_in_pairs<16>(score, Sum{}))};
   return carried;
 }
 
@@ -132,16 +129,15 @@ __device__ __forceinline__ void write_result(const SpanArgs& args, const Query& 
   };
   constexpr int kHeadDim = kPanels * kPanelDims;
   if (args.parts.values != nullptr) {
-    const int64_t part =
-        (int64_t{query.row - attention.row_range.begin} * attention.query_heads + query.head) *
-            args.parts.splits +
-        split;
+    const int64_t part = args.parts.index(attention, query.row, query.head, split);
     if (first_dim == 0) args.parts.sums[part] = {query.sums.largest, total};
     write(args.parts.values + part * kHeadDim, 1);
   } else if (attention.out.dtype == DType::BF16) {
-    write(attention.out.row<BFloat16>(query.row) + query.head * kHeadDim, attention.kv.value_scale / total);
+    write(attention.out.row<BFloat16>(query.row) + query.head * kHeadDim,
+          attention.kv.value_scale * reciprocal(total));
   } else {
-    write(attention.out.row<half>(query.row) + query.head * kHeadDim, attention.kv.value_scale / total);
+    write(attention.out.row<half>(query.row) + query.head * kHeadDim,
+          attention.kv.value_scale * reciprocal(total));
   }
 }
 
@@ -159,7 +155,7 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 
 
   Query queries[2];
   Range visible{INT_MAX, 0};
-  const auto cover = [](Range a, Range b) { return Range{min(a.begin, b.begin), max(a.end, b.end)}; };
+
   const int warp_first = place.first_query + static_cast<int>(threadIdx.x) / 32 * 16;
   const int query_count = place.segment.rows * args.group;
 #pragma unroll
@@ -168,11 +164,10 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 
     if (index >= query_count) continue;
     const int row = place.segment.first_row + index / args.group;
     queries[side] = {row, kv_head * args.group + index % args.group, attention.rows[row].span};
-    if (queries[side].span.size() > 0) visible = cover(visible, queries[side].span);
+    if (queries[side].span.size() > 0) visible = Cover{}(visible, queries[side].span);
   }
-  visible = BlockTeam<kThreads>::reduce(visible, cover);
-  const int lowest_tile = visible.end == 0 ? 0 : visible.begin / kAttentionTile;
-  const int first_tile = lowest_tile + (split + splits - lowest_tile % splits) % splits;
+  visible = BlockTeam<kThreads>::reduce(visible, Cover{});
+  const int first_tile = first_tile_of(visible, split, splits);
   if (first_tile * kAttentionTile >= visible.end) {
     if (blockIdx.x == 0 && blockIdx.y == 0) await_earlier_kernels();
     return;
@@ -186,24 +181,35 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 
   load_queries<Element, kHeadDim>(attention.qkv, queries, query_fragments);
 
   Accumulators out[kHeadDim / kPanelDims] = {};
+  Fragment weights[4] = {};
+  // The second warpgroup puts off its values by a tile. One's softmax then runs under the other's products.
+  const bool staggered = __shfl_sync(kWholeWarp, threadIdx.x, 0) >= kWarpgroup && kWarpgroups > 1;
+  uint32_t values = 0;
   for (int start = first_tile * kAttentionTile; start < visible.end; start += splits * kAttentionTile) {
     const uint32_t keys = tiles.take();
+    if (staggered && values != 0) multiply_values<Element>(out, weights, values);
     Accumulators scores;
-    multiply_keys<Element>(scores, query_fragments, keys);
-    // In plain decoding most warps hold no query. Their scores are zeros, and can stay so.
-    if (warp_first < query_count) {
-      const float carried[2] = {softmax_step<0>(queries[0], scores, start, args.score_scale),
-                                softmax_step<1>(queries[1], scores, start, args.score_scale)};
+    multiply_keys<Element>(scores, query_fragments, keys, [&] { tiles.request(); });
+    // In plain decoding most of a block holds no query. Those scores are zeros, and can stay so.
+    float carried[2] = {1, 1};
+    if (warp_first + 8 < query_count) {
+      carried[0] = softmax_step<0>(queries[0], scores, start, args.score_scale);
+      carried[1] = softmax_step<1>(queries[1], scores, start, args.score_scale);
+    } else if (warp_first < query_count) {
+      carried[0] = softmax_step<0>(queries[0], scores, start, args.score_scale);
+    }
+    if (values != 0 && __any_sync(kWholeWarp, carried[0] != 1 || carried[1] != 1)) {
       for (Accumulators& panel : out) {
 #pragma unroll
         for (int i = 0; i < 32; ++i) panel[i] *= carried[i / 2 % 2];
       }
     }
-    Fragment weights[4];
 #pragma unroll
     for (int i = 0; i < 16; ++i) weights[i / 4][i % 4] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
-    multiply_values<Element>(out, weights, keys + Tiles::kWideBytes);
+    values = keys + Tiles::kWideBytes;
+    if (!staggered) multiply_values<Element>(out, weights, values);
   }
+  if (staggered) multiply_values<Element>(out, weights, values);
   write_result<0>(args, queries[0], split, out);
   write_result<1>(args, queries[1], split, out);
 }
@@ -215,10 +221,14 @@ struct Blocking {
   int blocks;  // For each KV head and split.
 };
 
-Blocking choose_blocking(const AttentionArgs& args) {
+Blocking choose_blocking(const Queue& queue, const AttentionArgs& args) {
   const int group = args.query_heads / args.kv.kv_heads;
   // Two warpgroups halve the KV traffic from L2, which otherwise bounds long prompts and wide trees.
-  const int warpgroups = args.longest_segment * group > kWarpgroupQueries ? 2 : 1;
+  // But they also halve the blocks, of which a small step has too few.
+  const bool fills_device = args.row_range.size() * args.query_heads >= 16 * kWarpgroupQueries;
+  // Some cards before Hopper have too little shared memory.
+  const bool fits = queue.shared_bytes > KvTiles<128, 2 * kWarpgroup, false>::kSharedBytes;
+  const int warpgroups = fills_device && fits && args.longest_segment * group > kWarpgroupQueries ? 2 : 1;
   const int block_queries = warpgroups * kWarpgroupQueries;
   const int per_segment = ceil_div(args.longest_segment * group, block_queries);
   const int even = per_segment * args.segment_range.size();
@@ -243,13 +253,13 @@ void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& bloc
 }  // namespace
 
 int attention_splits(const Queue& queue, const AttentionArgs& args) {
-  const Blocking blocking = choose_blocking(args);
+  const Blocking blocking = choose_blocking(queue, args);
   const int room = queue.multiprocessors * (blocking.warpgroups == 1 ? 3 : 1);
   return std::clamp(room / (blocking.blocks * args.kv.kv_heads), 1, kMaxAttentionSplits);
 }
 
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
-  const Blocking blocking = choose_blocking(args);
+  const Blocking blocking = choose_blocking(queue, args);
   const SpanArgs span_args{args, parts, blocking.group, blocking.blocks_per_segment, score_scale(args.kv)};
   if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
   with_16_bit_type(args.kv.dtype,

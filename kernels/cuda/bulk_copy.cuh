@@ -28,32 +28,22 @@ struct Barrier {
   }
 
   // Waits only for work of this kernel, which takes microseconds. Seconds mean a bug, so it traps.
-  template <bool kFromCluster = false>
   __device__ __forceinline__ void wait(int parity) {
-    if (has_passed<kFromCluster>(parity)) return;
+    if (has_passed(parity)) return;
     const int64_t deadline = clock64() + (int64_t{1} << 33);
-    while (!has_passed<kFromCluster>(parity)) {
+    while (!has_passed(parity)) {
       if (clock64() > deadline) __trap();
     }
   }
 
  private:
-  template <bool kFromCluster>
   __device__ __forceinline__ bool has_passed(int parity) {
     int passed;
-#define GORGON_TRY_WAIT(scope)                                             \
-  asm volatile("{\n.reg .pred p;\nmbarrier.try_wait.parity.acquire." scope \
-               ".shared::cta.b64 p, [%1], %2;\n"                           \
-               "selp.b32 %0, 1, 0, p;\n}"                                  \
-               : "=r"(passed)                                              \
-               : "r"(shared_address(this)), "r"(parity)                    \
-               : "memory")
-    if constexpr (kFromCluster) {
-      GORGON_TRY_WAIT("cluster");
-    } else {
-      GORGON_TRY_WAIT("cta");
-    }
-#undef GORGON_TRY_WAIT
+    asm volatile(
+        "{\n.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.b32 %0, 1, 0, p;\n}"
+        : "=r"(passed)
+        : "r"(shared_address(this)), "r"(parity)
+        : "memory");
     return passed != 0;
   }
 };

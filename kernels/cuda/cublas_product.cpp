@@ -42,6 +42,8 @@ struct Description {
     check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (weight_matrix.dtype != DType::FP8) return;
+    // Letting the tensor cores sum all of K errs about as much as the 16-bit result's own rounding.
+    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(out_matrix.dtype != DType::F32));
     set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, static_cast<void*>(weight_matrix.scales));

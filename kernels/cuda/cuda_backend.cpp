@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <utility>
 
 #include "core/errors.h"
 #include "kernels/cuda/cublas_product.h"
@@ -38,7 +37,7 @@ class CudaBackend final : public Backend {
         deterministic_(deterministic),
         properties_(properties_of(device)),
         stream_(open_stream(device)),
-        queue_{stream_.get(), properties_.multiProcessorCount},
+        queue_{stream_.get(), properties_.multiProcessorCount, properties_.sharedMemPerBlockOptin},
         hopper_(runs_hopper_code()),
         cublas_(*this) {
     if (deterministic && !hopper_) {
@@ -123,6 +122,17 @@ class CudaBackend final : public Backend {
     return is_new;
   }
 
+  void overlap(const std::function<void()>& work) override {
+    queue_.overlap = hopper_;
+    try {
+      work();
+    } catch (...) {
+      queue_.overlap = false;
+      throw;
+    }
+    queue_.overlap = false;
+  }
+
   void forget_recordings() noexcept override { recordings_.clear(); }
 
   void reserve_attention(int rows, int query_heads, int head_dim) override {
@@ -163,27 +173,27 @@ class CudaBackend final : public Backend {
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
 
   void attend(const AttentionArgs& args) override {
-    const int queries = args.row_range.size() * args.query_heads;
-    const int affordable = static_cast<int>(part_capacity_ / queries);
+    const int decoding = deterministic_ ? 0 : decode_splits(queue(), args);
+    const int wanted = deterministic_ ? kFixedAttentionSplits
+                       : decoding > 0 ? decoding
+                                      : attention_splits(queue(), args);
     const int splits =
-        deterministic_ ? kFixedAttentionSplits : std::min(attention_splits(queue(), args), affordable);
-    if (affordable < std::max(splits, 1))
+        std::min(wanted, static_cast<int>(part_capacity_ / args.row_range.size() / args.query_heads));
+    if (splits < (deterministic_ ? wanted : 1))
       throw std::logic_error("attention has more rows than were reserved");
 
+    const bool merges = splits > 1 || decoding > 0 || !args.spans_only;
+    const bool quantizes_apart =
+        args.out.dtype == DType::FP8 && (!merges || args.query_heads > kMaxQuantizedHeads);
     AttentionArgs wide = args;
-    if (args.out.dtype == DType::FP8)
+    if (quantizes_apart)
       wide.out = {unquantized_.get(), args.qkv.dtype, args.out.rows, args.out.cols, args.out.cols};
-    if (splits == 1 && args.spans_only) {
-      attend_to_spans(queue(), wide, {});
-    } else {
-      const AttentionParts parts{static_cast<float*>(part_values_.get()),
-                                 static_cast<SoftmaxSums*>(part_sums_.get()), splits};
-      attend_to_spans(queue(), wide, parts);
-      finish_attention(queue(), wide, parts);
-    }
-    if (args.out.dtype == DType::FP8)
-      convert(wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
-    after_attention_ = true;
+    AttentionParts parts;
+    if (merges)
+      parts = {static_cast<float*>(part_values_.get()), static_cast<SoftmaxSums*>(part_sums_.get()), splits};
+    (decoding > 0 ? decode_spans : attend_to_spans)(queue(), wide, parts);
+    if (merges) finish_attention(queue(), wide, parts);
+    if (quantizes_apart) convert(wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
   }
 
   void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) override {
@@ -202,21 +212,18 @@ class CudaBackend final : public Backend {
       throw InputError(fmt::format("{} cannot multiply {} weights of {} x {}; FP8 needs a Hopper GPU",
                                    device_name(), name_of(weight.dtype), weight.rows, weight.cols));
     }
-    const bool beside_attention = std::exchange(after_attention_, false) && queue_.overlap;
-    stream_product(queue(), {in, weight, out, gated, deterministic_, beside_attention});
+
+    stream_product(queue(), {in, weight, out, gated, deterministic_});
   }
 
   GraphExec record(const std::function<void()>& work) {
     check(cudaStreamBeginCapture(queue().stream, cudaStreamCaptureModeRelaxed), "start a graph");
-    queue_.overlap = hopper_;
-    after_attention_ = false;
     std::exception_ptr failure;
     try {
-      work();
+      overlap(work);
     } catch (...) {
       failure = std::current_exception();
     }
-    queue_.overlap = false;
     cudaGraph_t captured = nullptr;
     const cudaError_t status = cudaStreamEndCapture(queue_.stream, &captured);
     const Graph graph(captured);
@@ -244,7 +251,6 @@ class CudaBackend final : public Backend {
   Buffer part_values_;
   Buffer part_sums_;
   Buffer unquantized_;
-  bool after_attention_ = false;
 };
 
 }  // namespace

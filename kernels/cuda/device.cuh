@@ -5,6 +5,7 @@
 #include <cuda_fp8.h>
 
 #include <cstring>
+#include <numbers>
 
 #include "core/dtype.h"
 #include "core/ids.h"
@@ -29,6 +30,40 @@ __device__ __forceinline__ void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+
+// A lone warp runs about 400 instructions in a microsecond, so what can be computed before a wait should
+// be. This stops the compiler from putting that off until the value is used.
+template <class Value>
+__device__ __forceinline__ Value settled(Value value) {
+  if constexpr (sizeof(Value) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
+// For global memory.
+template <class Element>
+__device__ __forceinline__ Element* settled(Element* pointer) {
+  return static_cast<Element*>(__cvta_global_to_generic(settled(__cvta_generic_to_global(pointer))));
+}
+
+__device__ __forceinline__ float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+
+__device__ __forceinline__ float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+struct FloatMax {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
 
 template <class Value>
 __device__ __forceinline__ Value shuffle_xor(Value value, int lanes) {
@@ -63,6 +98,7 @@ struct BlockTeam {
   template <class Value, class Combine>
   static __device__ __forceinline__ Value reduce(Value value, Combine combine) {
     __shared__ uint32_t partial[kWarps][sizeof(Value) / 4];
+    __syncwarp();  // Shuffles in a warp that has not come together again are very slow.
     value = reduce_lanes(value, combine);
     __syncthreads();  // The previous reduction may still be reading.
     if (threadIdx.x % 32 == 0) memcpy(partial[threadIdx.x / 32], &value, sizeof(Value));
@@ -157,7 +193,14 @@ __device__ __forceinline__ void store_floats(Element* target, const Floats<kCoun
 }
 
 __device__ __forceinline__ float gated(float gate, float up) {
-  return __fdividef(gate, 1 + __expf(-gate)) * up;
+  return gate * reciprocal(1 + power_of_two(-gate * std::numbers::log2e_v<float>)) * up;
+}
+
+// Stores an FP8 row's scale, and returns what its values must be multiplied by.
+__device__ __forceinline__ float set_scale(float* scale, float largest) {
+  const float value = largest > 0 ? largest * (1 / kFp8Max) : 1;
+  if (threadIdx.x == 0) *scale = value;
+  return reciprocal(value);
 }
 
 inline bool is_16_bit(DType dtype) { return size_of(dtype) == 2; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -26,8 +27,9 @@ void rotate_and_store(const Queue& queue, const RotateArgs& args);
 // balanced though the host knows no length, and a fixed split count fixes the order of arithmetic.
 inline constexpr int kAttentionTile = 64;
 inline constexpr int kMaxAttentionSplits = 16;
+inline constexpr int kMaxQuantizedHeads = 16;
 
-struct SoftmaxSums {
+struct alignas(8) SoftmaxSums {
   float largest;  // In units of log2.
   float total;
 };
@@ -37,7 +39,24 @@ struct AttentionParts {
   float* values = nullptr;  // head_dim each.
   SoftmaxSums* sums = nullptr;
   int splits = 1;
+
+  constexpr int64_t index(const AttentionArgs& args, int row, int head, int split) const {
+    return (int64_t{row - args.row_range.begin} * args.query_heads + head) * splits + split;
+  }
 };
+
+// The smallest range that holds both.
+struct Cover {
+  constexpr Range operator()(Range a, Range b) const {
+    return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
+  }
+};
+
+// A split's first tile that does not lie before `visible`.
+constexpr int first_tile_of(Range visible, int split, int splits) {
+  const int lowest = visible.end == 0 ? 0 : visible.begin / kAttentionTile;
+  return lowest + (split + splits - lowest % splits) % splits;
+}
 
 // From a product with a stored key to a score in units of log2.
 inline float score_scale(const KvLayer& kv) {
@@ -48,16 +67,18 @@ inline float score_scale(const KvLayer& kv) {
 int attention_splits(const Queue& queue, const AttentionArgs& args);
 // Attends to each row's span. Without parts, it takes that for everything and writes the 16-bit `out`.
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
-// Merges the parts with each row's sinks and tail into the 16-bit `out`.
+// The same pair for large batches over an FP8 cache, in another order of arithmetic. 0 splits: not for these.
+int decode_splits(const Queue& queue, const AttentionArgs& args);
+void decode_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+// Merges the parts with each row's sinks and tail. With at most kMaxQuantizedHeads, `out` may be FP8.
 void finish_attention(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
 
 struct StreamingProduct {
   Matrix in;
   Matrix weight;
   Matrix out;
-  bool gated = false;             // `out` is half as wide, and 16-bit.
-  bool fixed_order = false;       // The order over K may depend on the weight's shape alone.
-  bool beside_attention = false;  // Leave it shared memory, so that weights arrive while it runs.
+  bool gated = false;        // `out` is half as wide, and 16-bit.
+  bool fixed_order = false;  // The order over K may depend on the weight's shape alone.
 };
 
 // Rows that the streaming product takes in one pass over the weights.

@@ -14,14 +14,16 @@ class KvTiles {
   static constexpr int kWideBytes = kAttentionTile * kHeadDim * 2;
   // A lone warpgroup keeps fewer, since three such blocks share a multiprocessor.
   static constexpr int kAhead = kFp8 || kThreads > kWarpgroup ? 2 : 1;
-  static constexpr int kBuffers = kFp8 ? kAhead : kAhead + 1;
+  static constexpr int kKept = kThreads / kWarpgroup;  // How many of the latest tiles stay valid.
+  static constexpr int kBuffers = kFp8 ? kAhead : kAhead + kKept;
   static constexpr int kSharedBytes =
-      kBuffers * 2 * kStoredBytes + (kFp8 ? 2 * kWideBytes : 0) + kSwizzleBytes;
+      kBuffers * 2 * kStoredBytes + (kFp8 ? kKept * 2 * kWideBytes : 0) + kSwizzleBytes;
 
-  // Positions outside `visible` arrive as zeros: they may hold another sequence's NaNs.
+  // Positions outside `visible` are not read, and arrive as zeros.
   __device__ KvTiles(const KvLayer& kv, int kv_head, const PageId* pages, Range visible, int first_tile,
                      int stride)
-      : head_(static_cast<const char*>(kv.data) + kv_head * kPageTokens * kVectorBytes),
+      : head_(static_cast<const char*>(kv.data) +
+              (kv_head * kPageTokens + line(0) % kPageTokens) * kVectorBytes + chunk() * 16),
         page_bytes_(2 * kv.kv_heads * kPageTokens * kVectorBytes),
         pages_(pages),
         visible_(visible),
@@ -32,16 +34,14 @@ class KvTiles {
   }
 
   __device__ __forceinline__ void start() {
-#pragma unroll
-    for (int buffer = 0; buffer < kAhead; ++buffer) request(buffer);
+#pragma unroll 1
+    for (int tile = 0; tile < kAhead; ++tile) request();
   }
 
-  // The address of the next tile's keys; its values are kWideBytes further. It is valid until the next call.
+  // The address of the next tile's keys; its values are kWideBytes further. request() must follow.
   __device__ __forceinline__ uint32_t take() {
     asm volatile("cp.async.wait_group %0;" ::"n"(kAhead - 1) : "memory");
-    const int arrived = oldest_;
-    oldest_ = oldest_ + 1 == kBuffers ? 0 : oldest_ + 1;
-    uint32_t tile = ring_ + arrived * 2 * kStoredBytes;
+    uint32_t tile = ring_ + (requested_ - kAhead) % kBuffers * 2 * kStoredBytes;
     if constexpr (kFp8) {
       __syncthreads();
       tile = widen_tile(tile);
@@ -50,8 +50,19 @@ class KvTiles {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     __syncthreads();
-    request((arrived + kAhead) % kBuffers);
     return tile;
+  }
+
+  __device__ __forceinline__ void request() {
+    if (next_start_ >= visible_.begin && next_start_ + kAttentionTile <= visible_.end) {
+      copy_tile([](int /*pass*/) { return true; });
+    } else if (next_start_ < visible_.end) {
+      copy_tile([&](int pass) { return visible_.contains(next_start_ + line(pass)); });
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    ++requested_;
+    next_start_ += step_;
+    if (next_start_ < visible_.end) look_up_pages();
   }
 
  private:
@@ -60,39 +71,40 @@ class KvTiles {
   static constexpr int kPasses = kAttentionTile / kPassPositions;
   static constexpr int kPassesPerPage = kPassPositions < kPageTokens ? kPageTokens / kPassPositions : 1;
 
-  static __device__ int chunk() { return static_cast<int>(threadIdx.x) % kChunks; }
+  static __device__ int chunk() { return static_cast<int>(threadIdx.x % kChunks); }
   static __device__ int line(int pass) {
-    return pass * kPassPositions + static_cast<int>(threadIdx.x) / kChunks;
+    return pass * kPassPositions + static_cast<int>(threadIdx.x / kChunks);
   }
 
+  // Passes lie whole periods of the swizzle apart, so all their addresses are constants from the first.
   static __device__ uint32_t stored_offset(int pass) {
-    return kFp8 ? (pass * kThreads + threadIdx.x) * 16 : swizzled_offset(line(pass), chunk());
+    return kFp8 ? threadIdx.x * 16 + pass * kThreads * 16
+                : swizzled_offset(line(0), chunk()) + pass * kPassPositions * kLineBytes;
   }
 
   // A tile early, so that the copies never wait for the page table.
   __device__ __forceinline__ void look_up_pages() {
+    const uint32_t first = static_cast<uint32_t>(next_start_ + line(0)) / kPageTokens;
+    const uint32_t last = static_cast<uint32_t>(visible_.end - 1) / kPageTokens;
 #pragma unroll
     for (int pass = 0; pass < kPasses; pass += kPassesPerPage) {
-      const int position = min(next_start_ + line(pass), visible_.end - 1);
-      next_pages_[pass / kPassesPerPage] = static_cast<int>(pages_[position / kPageTokens]);
+      next_pages_[pass / kPassesPerPage] =
+          static_cast<int>(pages_[min(first + pass * kPassPositions / kPageTokens, last)]);
     }
   }
 
-  __device__ __forceinline__ void request(int buffer) {
-    if (next_start_ < visible_.end) {
+  template <class IsVisible>
+  __device__ __forceinline__ void copy_tile(IsVisible is_visible) const {
+    const uint32_t buffer = ring_ + requested_ % kBuffers * 2 * kStoredBytes + stored_offset(0);
 #pragma unroll
-      for (int pass = 0; pass < kPasses; ++pass) {
-        const char* key = head_ + int64_t{next_pages_[pass / kPassesPerPage]} * page_bytes_ +
-                          line(pass) % kPageTokens * kVectorBytes + chunk() * 16;
-        const uint32_t target = ring_ + buffer * 2 * kStoredBytes + stored_offset(pass);
-        const int bytes = visible_.contains(next_start_ + line(pass)) ? 16 : 0;
-        copy_async(target, key, bytes);
-        copy_async(target + kStoredBytes, key + page_bytes_ / 2, bytes);
-      }
-      next_start_ += step_;
-      look_up_pages();
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const char* page = head_ + int64_t{next_pages_[pass / kPassesPerPage]} * page_bytes_;
+      const int within = pass % kPassesPerPage * kPassPositions * kVectorBytes;
+      const uint32_t target = buffer + pass * kPassPositions * (kFp8 ? kVectorBytes : kLineBytes);
+      const int bytes = is_visible(pass) ? 16 : 0;
+      copy_async(target, page + within, bytes);
+      copy_async(target + kStoredBytes, page + page_bytes_ / 2 + within, bytes);
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
   }
 
   static __device__ __forceinline__ void copy_async(uint32_t target, const void* source, int bytes) {
@@ -102,7 +114,10 @@ class KvTiles {
 
   // Each thread widens just what it copied itself.
   __device__ __forceinline__ uint32_t widen_tile(uint32_t stored) const {
-    const uint32_t wide = ring_ + kBuffers * 2 * kStoredBytes;
+    const uint32_t wide = ring_ + kBuffers * 2 * kStoredBytes + requested_ % kKept * 2 * kWideBytes;
+    // Threads of the second panel go in the other order, which keeps them off the first one's banks.
+    const int flip = chunk() / 4;
+    const uint32_t first = wide + swizzled_offset(line(0), 2 * chunk() + flip);
     const auto at = [](uint32_t address) { return static_cast<uint4*>(__cvta_shared_to_generic(address)); };
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
@@ -112,12 +127,10 @@ class KvTiles {
         narrow[pass] = *at(stored + side * kStoredBytes + stored_offset(pass));
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        // Threads of the second panel go in the other order, which keeps them off the first one's banks.
-        const int flip = chunk() / 4;
         const uint4 bytes = narrow[pass];
-        *at(wide + side * kWideBytes + swizzled_offset(line(pass), 2 * chunk() + flip)) =
-            widen_eight(flip == 0 ? bytes.x : bytes.z, flip == 0 ? bytes.y : bytes.w);
-        *at(wide + side * kWideBytes + swizzled_offset(line(pass), 2 * chunk() + 1 - flip)) =
+        const uint32_t further = side * kWideBytes + pass * kPassPositions * kLineBytes;
+        *at(first + further) = widen_eight(flip == 0 ? bytes.x : bytes.z, flip == 0 ? bytes.y : bytes.w);
+        *at((first ^ 16) + further) =
             widen_eight(flip == 0 ? bytes.z : bytes.x, flip == 0 ? bytes.w : bytes.y);
       }
     }
@@ -125,13 +138,8 @@ class KvTiles {
   }
 
   static __device__ __forceinline__ uint4 widen_eight(uint32_t first, uint32_t second) {
-    const auto pair = [](uint32_t bytes) {
-      const __half2_raw wide = __nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(bytes), __NV_E4M3);
-      uint32_t word;
-      memcpy(&word, &wide, sizeof(word));
-      return word;
-    };
-    return {pair(first), pair(first >> 16), pair(second), pair(second >> 16)};
+    return {widen_fp8_pair(first), widen_fp8_pair(first >> 16), widen_fp8_pair(second),
+            widen_fp8_pair(second >> 16)};
   }
 
   const char* head_;
@@ -141,7 +149,7 @@ class KvTiles {
   int next_start_;
   int step_;
   uint32_t ring_;
-  int oldest_ = 0;
+  uint32_t requested_ = 0;
   int next_pages_[kPasses / kPassesPerPage];
 };
 

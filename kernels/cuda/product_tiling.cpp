@@ -8,7 +8,7 @@ namespace gorgon::cuda {
 namespace {
 
 constexpr int kMaxTileRows = 128;
-constexpr int kMaxSplit = 4;
+
 constexpr int kKiB = 1024;
 
 // In bytes that the busiest block must move. The constants come from timings on H100 and H200.
@@ -23,7 +23,7 @@ int64_t cost_of(const ProductShape& shape, const ProductTiling& tiling) {
 ProductTiling cheapest_cut(const ProductShape& shape, int multiprocessors) {
   ProductTiling best;
   int64_t best_cost = std::numeric_limits<int64_t>::max();
-  for (int split = 1; split <= kMaxSplit; ++split) {
+  for (int split = 1; split <= kMaxProductSplit; split *= 2) {
     // Larger clusters cannot use every multiprocessor, since each must lie within one group of them.
     const int room = split <= 2 ? multiprocessors : multiprocessors * 3 / 4;
     for (int tile_rows = 16; tile_rows <= kMaxTileRows; tile_rows += 16) {
@@ -62,7 +62,7 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
   tiling.weight_stages = std::min(stages, kMaxProductStages);
   while (tiling.shared_bytes() > shape.shared_bytes && tiling.weight_stages > 2) --tiling.weight_stages;
   // More requests than this only lengthen the queues that the inputs wait in.
-  const int in_flight = shape.input_rows < 64 ? 96 * kKiB : 64 * kKiB;
+  const int in_flight = 64 * kKiB;
   tiling.stages_in_flight =
       std::max(2, (in_flight + tiling.weight_stage_bytes() / 2) / tiling.weight_stage_bytes());
   return tiling;

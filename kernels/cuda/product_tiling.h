@@ -10,6 +10,7 @@ namespace gorgon::cuda {
 inline constexpr int kProductStepBytes = 256;
 inline constexpr int kWarpgroupRows = 64;
 inline constexpr int kMaxProductStages = 12;
+inline constexpr int kMaxProductSplit = 4;
 
 struct ProductShape {
   int weight_rows = 0;
@@ -21,7 +22,7 @@ struct ProductShape {
 
 struct ProductTiling {
   int tile_rows = 0;  // A multiple of 16, up to 128.
-  int split = 1;      // Blocks of a cluster that share one tile's K. Then no block has a second tile.
+  int split = 1;      // 1, 2 or 4 blocks of a cluster share a tile's K. Then no block has a second tile.
   int tiles = 0;
   int blocks = 0;
   int steps = 0;  // Over the whole of K.
@@ -31,6 +32,7 @@ struct ProductTiling {
   int input_stages = 0;  // One step each.
   int input_rows = 0;
 
+  constexpr Range steps_of(int part) const { return split_range(steps, steps_per_stage, split, part); }
   constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }
   constexpr int weight_stage_bytes() const { return tile_rows * steps_per_stage * kProductStepBytes; }
   constexpr int input_stage_bytes() const { return input_rows * kProductStepBytes; }

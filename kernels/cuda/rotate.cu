@@ -76,12 +76,20 @@ __global__ void __launch_bounds__(kThreads) rotate_kernel(const __grid_constant_
 
   if (kv_head < 0) return slice.store(place, kHalf, 1);
   if (cell == kNoCell) return;
+  // Masked values are still multiplied, by zero, so a NaN would spread to rows that cannot see it, and
+  // from them into the prefix cache.
+  if (is_value) {
+    constexpr float kLargest = std::is_same_v<Element, half> ? 65504.0F : 0x1p127F;
+    for (Eight& values : slice.halves) {
+      for (float& value : values.at) value = fminf(fmaxf(value, -kLargest), kLargest);
+    }
+  }
   const KvLayer& kv = args.kv;
   const int64_t offset =
       kv.key_offset(cell, kv_head % kv.kv_heads) + (is_value ? kv.value_distance() : 0) + dim;
   if (kv.dtype == DType::FP8) {
     slice.store(static_cast<Float8*>(kv.data) + offset, kHalf,
-                1 / (is_value ? kv.value_scale : kv.key_scale));
+                reciprocal(is_value ? kv.value_scale : kv.key_scale));
   } else {
     slice.store(static_cast<Element*>(kv.data) + offset, kHalf, 1);
   }

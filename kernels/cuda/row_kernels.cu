@@ -33,13 +33,6 @@ __device__ __forceinline__ float largest_magnitude(float largest, const Eight& v
   return largest;
 }
 
-// Stores the row's scale, and returns what its values must be multiplied by.
-__device__ __forceinline__ float set_scale(const Matrix& out, int row, float largest) {
-  const float scale = largest > 0 ? largest / kFp8Max : 1;
-  if (Team::leads()) out.scales[row] = scale;
-  return 1 / scale;
-}
-
 struct EmbedArgs {
   Matrix table;
   TokenId first_token;
@@ -65,6 +58,7 @@ template <class Element, int kPacks>
 __global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ NormArgs args) {
   release_next_kernel();
   const int cols = args.out.cols;
+  const float per_col = reciprocal(static_cast<float>(cols));
   Eight weighted[kPacks];
   for_each_pack<kPacks>(cols,
                         [&](int slot, int col) { weighted[slot] = load_floats<kPack>(args.weight + col); });
@@ -95,9 +89,9 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ 
     return NormSums{a.squares + b.squares, fmaxf(a.largest, b.largest)};
   });
 
-  const float norm = rsqrtf(all.squares / static_cast<float>(cols) + args.epsilon);
+  const float norm = rsqrtf(all.squares * per_col + args.epsilon);
   if (args.out.dtype == DType::FP8) {
-    const float factor = norm * set_scale(args.out, row, all.largest * norm);
+    const float factor = norm * set_scale(args.out.scales + row, all.largest * norm);
     for_each_pack<kPacks>(cols, [&](int slot, int col) {
       store_floats(args.out.row<Float8>(row) + col, weighted[slot] * factor);
     });
@@ -147,7 +141,7 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(const __grid_constant__ 
   float largest = 0;
   for_each_pack<kPacks>(cols,
                         [&](int slot, int) { largest = largest_magnitude(largest, packs[slot].floats()); });
-  const float factor = set_scale(args.out, row, Team::reduce(largest, Max{}));
+  const float factor = set_scale(args.out.scales + row, Team::reduce(largest, FloatMax{}));
   for_each_pack<kPacks>(cols, [&](int slot, int col) {
     store_floats(args.out.row<Float8>(row) + col, packs[slot].floats() * factor);
   });
@@ -165,7 +159,7 @@ __global__ void __launch_bounds__(kThreads) convert_kernel(const __grid_constant
   if (args.out.dtype == DType::FP8) {
     float largest = 0;
     for_each(Team{}, args.out.cols, [&](int col) { largest = fmaxf(largest, fabsf(value(col))); });
-    factor = set_scale(args.out, row, Team::reduce(largest, Max{}));
+    factor = set_scale(args.out.scales + row, Team::reduce(largest, FloatMax{}));
   }
   for_each(Team{}, args.out.cols, [&](int col) { set_element(args.out, row, col, value(col) * factor); });
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/cuda/bulk_copy.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/product_tiling.h"
+
+#include "kernels/cuda/product_output.cuh"
 
 // A product for few rows, where time is the weights' trip from memory. The weights take the tensor
 // cores' 64-row side, and stream through a ring in shared memory that starts to fill while earlier
@@ -20,11 +20,8 @@ struct ProductArgs {
   CUtensorMap weight_map;
   CUtensorMap input_map;
   ProductTiling tiling;
-  Matrix out;
-  int weight_rows;
-  const float* weight_scales;
-  const float* input_scales;
-  bool gated;
+  Range steps[kMaxProductSplit];  // Of each block in a cluster.
+  ProductTarget target;
 };
 
 #if GORGON_WGMMA
@@ -35,7 +32,7 @@ struct Signals {
   Barrier input_full[kMaxProductStages];
   Barrier input_free[kMaxProductStages];
   Barrier exchanged;
-  float input_scales[kStreamedRows];
+  alignas(8) float input_scales[kStreamedRows];
 };
 
 template <class Element, int kRows>
@@ -46,8 +43,8 @@ class ProductBlock {
         tiling_(args.tiling),
         signals_(signals),
         shared_(aligned_dynamic_shared()),
-        part_(static_cast<int>(blockIdx.x) % tiling_.split),
-        steps_(split_range(tiling_.steps, tiling_.steps_per_stage, tiling_.split, part_)) {}
+        part_(static_cast<int>(blockIdx.x) & (tiling_.split - 1)),
+        steps_(args.steps[part_]) {}
 
   __device__ void init_signals(int index) const {
     if (index < kMaxProductStages) {
@@ -56,7 +53,7 @@ class ProductBlock {
       signals_.weight_free[index].init(multiplying_threads() / 32);
       signals_.input_free[index].init(multiplying_threads() / 32);
     } else if (index == kMaxProductStages) {
-      const int owned_groups = ceil_div(kGroups - part_, tiling_.split);
+      const int owned_groups = per_cluster(kGroups - part_ + tiling_.split - 1);
       signals_.exchanged.init(1);
       signals_.exchanged.arrive_expecting((tiling_.split - 1) * owned_groups *
                                           tiling_.exchange_group_bytes());
@@ -110,32 +107,30 @@ class ProductBlock {
   }
 
   __device__ __forceinline__ void multiply_tiles() const {
-    await_earlier_kernels();
-    float input_scale = 1;
-    if (kScaled && threadIdx.x < kRows && first_input() + static_cast<int>(threadIdx.x) < args_.out.rows) {
-      input_scale = args_.input_scales[first_input() + threadIdx.x];
-    }
-    RingCursor weights;
-    RingCursor inputs;
+    const PartExchange<kGroups> exchange(tiling_, shared_, part_, signals_.exchanged);
+    if (tiling_.split > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+    const ProductTarget& target = args_.target;
+    const Range inputs{first_input() + 8 * part_, min(first_input() + kRows, target.out.rows)};
+    const int warp_row = __shfl_sync(kWholeWarp, threadIdx.x / 32 * 16, 0);
+    RingCursor weight_cursor;
+    RingCursor input_cursor;
     for (int tile = first_tile(); tile < tiling_.tiles; tile += tile_stride()) {
-      const int tile_row = static_cast<int>(threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
-      const int row = tile_row < tiling_.tile_rows ? tile * tiling_.tile_rows + tile_row : args_.weight_rows;
-      const float weight_scales[2] = {weight_scale(row), weight_scale(row + 8)};
-      float sums[kRows / 2] = {};
-      sum_steps(sums, weights, inputs);
-      if (kScaled && tile == first_tile()) {
-        if (threadIdx.x < kRows) signals_.input_scales[threadIdx.x] = input_scale;
-        asm volatile("bar.sync 1, %0;" ::"r"(multiplying_threads()) : "memory");
-      }
-      if (tiling_.split > 1) exchange(sums);
-      if (row >= args_.weight_rows) continue;
-      if (args_.out.dtype == DType::F32) {
-        write<float>(sums, row, weight_scales);
-      } else if (args_.out.dtype == DType::BF16) {
-        write<BFloat16>(sums, row, weight_scales);
-      } else {
-        write<half>(sums, row, weight_scales);
-      }
+      const TileWriter<kGroups, kScaled> writer(
+          target, warp_row < tiling_.tile_rows ? tile * tiling_.tile_rows + warp_row : target.weight_rows,
+          inputs, 8 * tiling_.split, signals_.input_scales + 8 * part_);
+      await_earlier_kernels();
+      const bool brings_scales = kScaled && tile == first_tile();
+      const int scaled_input = first_input() + static_cast<int>(threadIdx.x);
+      const float input_scale =
+          brings_scales && scaled_input < inputs.end ? target.input_scales[scaled_input] : 1;
+
+      float sums[4 * kGroups] = {};
+      sum_steps(sums, weight_cursor, input_cursor);
+      if (brings_scales && threadIdx.x < kRows) signals_.input_scales[threadIdx.x] = input_scale;
+      if (tiling_.split == 2) exchange.template run<2>(sums);
+      if (tiling_.split == 4) exchange.template run<4>(sums);
+      if (brings_scales) asm volatile("bar.sync 1, %0;" ::"r"(multiplying_threads()) : "memory");
+      writer.write(sums);
     }
   }
 
@@ -143,37 +138,28 @@ class ProductBlock {
   static constexpr int kGroups = kRows / 8;
   static constexpr bool kScaled = std::is_same_v<Element, Float8>;
 
-  __device__ int first_tile() const { return static_cast<int>(blockIdx.x) / tiling_.split; }
-  __device__ int tile_stride() const { return tiling_.blocks / tiling_.split; }
+  __device__ int per_cluster(int count) const { return count >> (tiling_.split >> 1); }
+  __device__ int first_tile() const { return per_cluster(static_cast<int>(blockIdx.x)); }
+  __device__ int tile_stride() const { return per_cluster(tiling_.blocks); }
   __device__ int first_input() const { return static_cast<int>(blockIdx.y) * kRows; }
   __device__ uint32_t input_stage(int stage) const {
     return shared_ + tiling_.input_offset() + stage * kRows * kProductStepBytes;
-  }
-  __device__ float weight_scale(int row) const {
-    return kScaled && row < args_.weight_rows ? args_.weight_scales[row] : 1;
-  }
-
-  // Bit g says whether this block writes the gth group of eight input rows.
-  __device__ uint32_t owned_groups() const {
-    const uint32_t every = tiling_.split == 1   ? 0xFF
-                           : tiling_.split == 2 ? 0x55
-                           : tiling_.split == 3 ? 0x49
-                                                : 0x11;
-    return every << part_;
   }
 
   __device__ __forceinline__ void sum_steps(float (&sums)[kRows / 2], RingCursor& weights,
                                             RingCursor& inputs) const {
     const uint32_t group_stride = tiling_.steps_per_stage * kStepLines * kSwizzleBytes;
     const uint32_t my_rows =
-        shared_ + __shfl_sync(kWholeWarp, threadIdx.x / kWarpgroup, 0) * 8 * group_stride;
+        __shfl_sync(kWholeWarp, shared_ + threadIdx.x / kWarpgroup * 8 * group_stride, 0);
+    const uint32_t input_ring = __shfl_sync(kWholeWarp, input_stage(0), 0);
     const bool signals = threadIdx.x % 32 == 0;
     for (int first = steps_.begin; first < steps_.end; first += tiling_.steps_per_stage) {
       signals_.weight_full[weights.stage].wait(weights.parity);
       uint64_t left = tile_descriptor(my_rows + weights.stage * tiling_.weight_stage_bytes(), group_stride);
       for (int step = first; step < min(first + tiling_.steps_per_stage, steps_.end); ++step) {
         signals_.input_full[inputs.stage].wait(inputs.parity);
-        const uint64_t right = tile_descriptor(input_stage(inputs.stage), kSwizzleBytes);
+        const uint64_t right =
+            tile_descriptor(input_ring + inputs.stage * kRows * kProductStepBytes, kSwizzleBytes);
         float partial[kRows / 2];
         pin(partial);
         begin_products();
@@ -192,60 +178,6 @@ class ProductBlock {
       }
       if (signals) signals_.weight_free[weights.stage].arrive();
       weights.advance(tiling_.weight_stages);
-    }
-  }
-
-  // Leaves the totals of the owned groups in `sums`. Parts are added in their order, whoever owns them.
-  __device__ __forceinline__ void exchange(float (&sums)[kRows / 2]) const {
-    const auto place = [&](int owner, int from, int round) {
-      const int slot = (from > owner ? from - 1 : from) * tiling_.exchange_groups() + round;
-      return shared_ + tiling_.exchange_offset() + slot * tiling_.exchange_group_bytes() + threadIdx.x * 16;
-    };
-    asm volatile("barrier.cluster.wait;" ::: "memory");
-    RingCursor owner;
-    int round = 0;
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      if (owner.stage != part_)
-        push_to_block(owner.stage, place(owner.stage, part_, round), sums + 4 * group, signals_.exchanged);
-      owner.advance(tiling_.split);
-      round += owner.stage == 0 ? 1 : 0;
-    }
-    signals_.exchanged.template wait<true>(0);
-    round = 0;
-#pragma unroll
-    for (int group = 0; group < kGroups; ++group) {
-      if ((owned_groups() >> group & 1) == 0) continue;
-      float* mine = sums + 4 * group;
-      float4 total{};
-      for (int from = 0; from < tiling_.split; ++from) {
-        const float4 part =
-            from == part_ ? float4{mine[0], mine[1], mine[2], mine[3]}
-                          : *static_cast<const float4*>(__cvta_shared_to_generic(place(part_, from, round)));
-        total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-      }
-      mine[0] = total.x, mine[1] = total.y, mine[2] = total.z, mine[3] = total.w;
-      ++round;
-    }
-  }
-
-  // The thread holds weight rows `row` and `row + 8`: for a gated weight, one channel's gate and up.
-  template <class Out>
-  __device__ __forceinline__ void write(const float (&sums)[kRows / 2], int row,
-                                        const float (&weight_scales)[2]) const {
-    const int first = static_cast<int>(threadIdx.x) % 4 * 2;
-    Out* column =
-        args_.out.template row<Out>(first_input() + first) + (args_.gated ? row / 16 * 8 + row % 8 : row);
-#pragma unroll
-    for (int i = 0; i < kRows / 4; ++i) {
-      const int later = i / 2 * 8 + i % 2;
-      if ((owned_groups() >> (i / 2) & 1) == 0 || first_input() + first + later >= args_.out.rows) continue;
-      const float scale = kScaled ? signals_.input_scales[first + later] : 1;
-      const float upper = sums[i / 2 * 4 + i % 2] * weight_scales[0] * scale;
-      const float lower = sums[i / 2 * 4 + i % 2 + 2] * weight_scales[1] * scale;
-      Out* target = column + later * args_.out.stride;
-      target[0] = static_cast<Out>(args_.gated ? gated(upper, lower) : upper);
-      if (!args_.gated && row + 8 < args_.weight_rows) target[8] = static_cast<Out>(lower);
     }
   }
 
@@ -307,17 +239,15 @@ CUtensorMap tensor_map(void* data, const std::vector<cuuint64_t>& extents,
 template <class Element, int kRows>
 void launch_product(const Queue& queue, const StreamingProduct& product) {
   // What the multiprocessor has, less room for the small kernels that wait beside this one.
-  constexpr int kWholeBudget = 218 << 10;
-  constexpr int kBudgetBesideAttention = (kRows <= 16 ? 152 : 122) << 10;
+  constexpr int kSharedBudget = 218 << 10;
   const Matrix& weight = product.weight;
   const int row_bytes = weight.cols * size_of(weight.dtype);
-  const ProductTiling tiling =
-      choose_tiling({.weight_rows = weight.rows,
-                     .row_bytes = row_bytes,
-                     .input_rows = kRows,
-                     .planned_rows = product.fixed_order ? kStreamedRows / 2 : kRows,
-                     .shared_bytes = product.beside_attention ? kBudgetBesideAttention : kWholeBudget},
-                    queue.multiprocessors);
+  const ProductTiling tiling = choose_tiling({.weight_rows = weight.rows,
+                                              .row_bytes = row_bytes,
+                                              .input_rows = kRows,
+                                              .planned_rows = product.fixed_order ? kStreamedRows / 2 : kRows,
+                                              .shared_bytes = kSharedBudget},
+                                             queue.multiprocessors);
   const auto size = [](int value) { return static_cast<cuuint32_t>(value); };
   // Eight rows at a time, so that each row's share of a stage is one run in memory.
   const CUtensorMap weight_map = tensor_map(
@@ -326,12 +256,18 @@ void launch_product(const Queue& queue, const StreamingProduct& product) {
       {kLineBytes, 8, size(tiling.steps_per_stage * kStepLines), size(tiling.tile_rows / 8)});
   const CUtensorMap input_map = tensor_map(product.in.data, {size(row_bytes), size(product.in.rows)},
                                            {product.in.row_bytes()}, {kLineBytes, kRows});
+  ProductArgs args{
+      weight_map,
+      input_map,
+      tiling,
+      {},
+      {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated}};
+  for (int part = 0; part < tiling.split; ++part) args.steps[part] = tiling.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
          {dim3(tiling.blocks, ceil_div(product.in.rows, kRows)),
           tiling.warpgroups() * kWarpgroup + kFetchingThreads,
           static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
-         {weight_map, input_map, tiling, product.out.first(product.in.rows), weight.rows, weight.scales,
-          product.in.scales, product.gated});
+         args);
 }
 
 }  // namespace

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fragments.cuh"
 
 // Hopper's warpgroup products, on shared-memory tiles of 128-byte lines in the 128-byte swizzle.
 // A thread's accumulator 4 * j + i is row lane / 4 + 8 * (i / 2) of its warp's 16, and column
 // 8 * j + 2 * (lane % 4) + i % 2, just as with mma.sync.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #define GORGON_WGMMA 1
+#elif __CUDA_ARCH__ == 900
+#error "For Hopper, CMAKE_CUDA_ARCHITECTURES must name 90a, not 90 or native"
 #else
 #define GORGON_WGMMA 0
 #endif
@@ -24,7 +26,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 // The kernel must be launched with kSwizzleBytes to spare.
 __device__ __forceinline__ uint32_t aligned_dynamic_shared() {
   extern __shared__ __align__(16) char dynamic_shared[];
-  return round_up<uint32_t>(shared_address(dynamic_shared), kSwizzleBytes);
+  return settled(round_up<uint32_t>(shared_address(dynamic_shared), kSwizzleBytes));
 }
 
 #if GORGON_WGMMA
@@ -49,8 +51,15 @@ __device__ __forceinline__ void pin(float (&accumulators)[kCount]) {
 
 __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
+template <class Meanwhile>
+__device__ __forceinline__ void finish_products(Meanwhile meanwhile) {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  meanwhile();
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
 __device__ __forceinline__ void finish_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+  finish_products([] {});
 }
 
 // clang-format off
@@ -82,7 +91,7 @@ GORGON_PRODUCTS(32, 64, "%32", "%33", "%34")
 // The same with `a` in registers, for 64 columns. With kByLine, b's lines run along the columns, not K.
 #define GORGON_REGISTER_PRODUCT(Type, name)                                                                    \
   template <int kByLine>                                                                                       \
-  __device__ __forceinline__ void multiply(Type, float (&d)[32], const uint32_t (&a)[4], uint64_t b, bool accumulate) { \
+  __device__ __forceinline__ void multiply(Type, float (&d)[32], const Fragment& a, uint64_t b, bool accumulate) { \
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %37, 0;\n"                                                  \
                  "wgmma.mma_async.sync.aligned.m64n64k16.f32." name "." name                                   \
                  " {" GORGON_REGS32 "}, {%32,%33,%34,%35}, %36, p, 1, 1, %38;\n}"                              \

@@ -154,7 +154,8 @@ struct ChooseTokens {
       token = table.history(row.slot)[row.length()];
     } else if (winner.best_logit == -kBanned) {
       token = kNoToken;
-    } else if (token != kNoToken && !is_greedy(sampler) && processed.data != nullptr) {
+    } else if (token != kNoToken && !is_greedy(sampler) &&
+               (needs_whole_logits(sampler) || row.draft_logits_row >= 0)) {
       distribution.scale.inverse_temperature = 1 / sampler.temperature;
       token = refine(team, row, processed.row<float>(index), token, distribution, scratch);
     }

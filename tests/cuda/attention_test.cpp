@@ -221,6 +221,15 @@ TEST_F(Attention, TakesEveryType) {
   }
 }
 
+TEST_F(Attention, DecodesLargeBatchesFromFp8) {
+  for (const Heads heads : {kSmolLm, kLlama8B}) {
+    std::vector<Sequence> sequences;
+    for (int i = 0; i < 50; ++i) sequences.push_back({i * i % 701, 1 + i % 2});
+    check({.heads = heads, .sequences = sequences, .kv_type = DType::FP8, .tail = 2, .padding = 3});
+    check({heads, sequences, DType::F16, DType::FP8, DType::F16, 1, 100, 4});
+  }
+}
+
 TEST_F(Attention, HeedsWindowsAndSinks) {
   for (const Heads heads : {kSmolLm, kShareOf70B}) {
     check({.heads = heads, .sequences = {{0, 300}}, .window = 100});

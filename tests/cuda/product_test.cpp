@@ -146,8 +146,7 @@ TEST(ProductTiling, CoversTheWeightWithinItsBudget) {
         EXPECT_LE(tiling.blocks, 132);
         EXPECT_LE(tiling.shared_bytes(), budget);
         EXPECT_TRUE(tiling.split == 1 || tiling.blocks == tiling.tiles * tiling.split);
-        EXPECT_GT(split_range(tiling.steps, tiling.steps_per_stage, tiling.split, tiling.split - 1).size(),
-                  0);
+        EXPECT_GT(tiling.steps_of(tiling.split - 1).size(), 0);
       }
     }
   }

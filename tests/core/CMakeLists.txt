@@ -1,0 +1,1 @@
+gorgon_test(core LINKS gorgon_core)
