@@ -1,6 +1,6 @@
 """Times plain CPU decoding beside llama.cpp, with the same 16-bit weights and threads.
 
-    micromamba create -y -p build/llama.cpp -c conda-forge 'llama.cpp=*=cpu*'
+    micromamba create -y -p build/llama.cpp -c conda-forge 'llama.cpp=9222=cpu*'
     PATH=$PATH:build/llama.cpp/bin python tests/benchmarks/cpu_against_llama_cpp.py --model FOLDER
 
 Both write 128 tokens from an empty context, taking turns. Gorgon's time includes scheduling, sampling

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 
 import pytest
@@ -153,6 +154,25 @@ def test_a_resumed_run_ends_with_the_same_heads(gorgon, train, data, tmp_path, s
     assert 0 < len(resumed["losses"]) < whole["steps"] == resumed["steps"]
     for name in ("medusa_lm_head.safetensors", "medusa_choices.json"):
         assert (tmp_path / "heads" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_a_run_stops_in_either_phase_and_resumes_on_other_ranks(gorgon, train, tmp_path):
+    data, partial = tmp_path / "replies.jsonl", tmp_path / "replies.jsonl.partial"
+    flags = ["--data", data, "--reply-tokens", 8, "--max-batch-size", 2, "--checkpoint-seconds", 0]
+
+    def stop_when(condition, *more_flags):
+        with gorgon.start(*train(*flags, *more_flags), ranks=2) as job:
+            job.wait_until(condition, "it had made progress")
+            os.kill(job.rank_pid(1), signal.SIGUSR1)
+            assert job.wait() == 75
+
+    stop_when(lambda: partial.exists() and partial.read_text().count("\n") >= 4)
+    assert not data.exists()
+    kept = read_jsonl(partial)
+    stop_when((tmp_path / "heads/config.json").exists, "--conversations", 4, "--epochs", 10**9)
+    assert read_jsonl(data)[: len(kept)] == kept
+    result = gorgon.run(*train(*flags, "--epochs", 1), ranks=3)
+    assert "resuming after step" in result.stderr
 
 
 def test_a_nan_leaves_the_last_good_heads(gorgon, train, data, tmp_path):
