@@ -57,6 +57,8 @@ class BenchCommand : public Command {
     report.add("share_of", share_of_).add("batch", workload_.batch).add("context", workload_.context);
     report.add("read_tb_per_s", bandwidth / 1e12);
     report.add("floor_ms", 1e3 * static_cast<double>(worker->model().streamed_bytes()) / bandwidth);
+    if (worker->limits().node_chances.size() > 1)
+      report.add("draft_ms", 1e3 * time_drafting(*worker, workload_));
 
     with_engine(rank, *worker, [&](Engine& engine) {
       const double plain = time_steps(engine, workload_, false);

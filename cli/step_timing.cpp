@@ -42,9 +42,9 @@ double device_seconds(Backend& backend, const std::function<void()>& work) {
   return backend.seconds_between(start, end);
 }
 
-std::vector<TokenId> random_prompt(const Engine& engine, int tokens, int seed) {
+std::vector<TokenId> random_prompt(const StepLimits& limits, int tokens, int seed) {
   std::mt19937 random(seed);
-  std::uniform_int_distribution<TokenId> any_token(0, engine.info().limits.vocab_size - 1);
+  std::uniform_int_distribution<TokenId> any_token(0, limits.vocab_size - 1);
   std::vector<TokenId> prompt(tokens);
   std::ranges::generate(prompt, [&] { return any_token(random); });
   return prompt;
@@ -101,7 +101,8 @@ double time_steps(Engine& engine, const StepWorkload& workload, bool speculate) 
 
   std::vector<RequestId> ids;
   for (int index = 0; index < workload.batch; ++index) {
-    Request request{random_prompt(engine, workload.context, index), workload.sampling, speculate};
+    Request request{random_prompt(engine.info().limits, workload.context, index), workload.sampling,
+                    speculate};
     request.sampling.ignore_eos = true;
     ids.push_back(
         engine.submit(std::move(request), [&, is_last = index + 1 == workload.batch](const Update& update) {
@@ -123,10 +124,34 @@ double time_steps(Engine& engine, const StepWorkload& workload, bool speculate) 
   return clock.seconds();
 }
 
+double time_drafting(StepRunner& runner, const StepWorkload& workload) {
+  // A workload that does not fit is cut here, and refused by time_steps().
+  const StepLimits& limits = runner.limits();
+  const int context = std::min(workload.context, limits.max_seq_len);
+  StepPlan plan;
+  for (int index = 0; index < std::min({workload.batch, limits.slot_count, limits.max_rows}); ++index) {
+    const SlotId slot{index};
+    Admission& admission = plan.admissions.emplace_back();
+    admission.slot = slot;
+    admission.tokens = random_prompt(limits, context, index);
+    admission.cached = context - 1;
+    for (int page = 0; page < ceil_div(context, kPageTokens); ++page)
+      plan.page_edits.push_back(
+          {slot, page, PageId{static_cast<int>(plan.page_edits.size() % limits.page_count)}});
+    plan.segments.push_back({slot});
+  }
+  const auto step_seconds = [&](bool draft) {
+    plan.draft = draft;
+    runner.submit(plan);
+    return runner.collect().seconds;
+  };
+  return median_of_runs(workload.steps, [&] { return step_seconds(true) - step_seconds(false); });
+}
+
 double time_prefill(Engine& engine, int tokens) {
   return median_of_runs(3, [&] {
     engine.clear_prefix_cache();
-    Request request{random_prompt(engine, tokens, 0), {}, false};
+    Request request{random_prompt(engine.info().limits, tokens, 0), {}, false};
     request.sampling.max_tokens = 1;
     request.sampling.temperature = 0;
     const auto start = Clock::now();

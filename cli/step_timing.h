@@ -17,6 +17,9 @@ struct StepWorkload {
 // From one step's tokens leaving the engine to the next's.
 double time_steps(Engine& engine, const StepWorkload& workload, bool speculate);
 
+// What drafting for the whole batch adds to a step. Every rank calls it, while no engine runs.
+double time_drafting(StepRunner& runner, const StepWorkload& workload);
+
 // From submitting a prompt that no cache knows to its first token.
 double time_prefill(Engine& engine, int tokens);
 
