@@ -62,6 +62,7 @@ Rig::Rig(RigOptions options) : backend_(make_backend()), collectives_(*backend_)
   if (!options.scripts.empty()) {
     worker_->add_drafter(std::make_unique<ReplayDrafter>(std::move(options.scripts), options.vocab_size));
   }
+  if (options.last_drafter) worker_->add_drafter(options.last_drafter());
   worker_->start();
   stepper_ = std::make_unique<Stepper>(*worker_, options.engine, &tokenizer_);
 }

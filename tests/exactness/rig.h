@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,7 @@ struct RigOptions {
   EngineOptions engine;
   // If there are any, a ReplayDrafter plants these sequences in random trees.
   std::vector<std::vector<TokenId>> scripts;
+  std::function<std::unique_ptr<Drafter>()> last_drafter;  // Optional.
 
   RigOptions();
 };

@@ -31,7 +31,10 @@ class Session {
     tokens_ = std::move(tokens);
     Admission& admission = plan_.admissions.emplace_back();
     admission.slot = slot_;
-    admission.sampler = {.prompt_length = static_cast<int>(tokens_.size()), .temperature = 1};
+    // Typical acceptance takes many of a random drafter's drafts.
+    admission.sampler = {.prompt_length = static_cast<int>(tokens_.size()),
+                         .temperature = 1,
+                         .acceptance = Acceptance::Typical};
     admission.tokens = tokens_;
     admission.cached = cached;
     const int shared = cached / kPageTokens;
