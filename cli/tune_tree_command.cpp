@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kScoredRows = 256;
+constexpr int kCachedRows = 4096;
 
 struct TreeSize {
   int drafts = 0;
@@ -90,7 +91,7 @@ class TuneTree : public Command {
     const int drafts = flags_.worker.max_draft_len > 0 ? flags_.worker.max_draft_len : kMaxTreeNodes - 1;
     const auto worker =
         rank.start_worker(prefill_options(rank.worker_options(), *conversations, rank.backend().is_gpu()));
-    StateCache cache(*worker, rank.backend(), worker->limits().max_rows);
+    StateCache cache(*worker, rank.backend(), kCachedRows);
     HeadPass pass(dynamic_cast<const MedusaDrafter&>(worker->first_drafter()).weights(), kScoredRows,
                   cache.states().dtype, rank.backend(), rank.collectives());
     const GuessRecord guesses = record_guesses(*conversations, cache, pass, world);

@@ -8,6 +8,8 @@
 namespace gorgon {
 namespace {
 
+constexpr int64_t kCachedBatches = 8;
+
 void record_batch(std::span<const HeadPass::Example> batch, const Matrix& states, HeadPass& pass,
                   GuessRecord& record) {
   pass.load(states, batch);
@@ -32,16 +34,21 @@ GuessRecord record_guesses(std::span<const Conversation> conversations, StateCac
   GuessRecord record{pass.heads(), {}};
   Progress progress("measuring the heads", std::ssize(conversations), "replies");
   while (!conversations.empty()) {
-    const Watchdog::Deadline deadline(world.watchdog(), "measuring the heads");
+    // A batch costs the same however empty it is, so several are cached at once.
     cache.clear();
-    const size_t added = cache.add(conversations);
+    for (size_t added = 1; added > 0 && std::ssize(cache.examples()) < kCachedBatches * pass.rows();) {
+      const Watchdog::Deadline deadline(world.watchdog(), "measuring the heads");
+      added = cache.add(conversations);
+      conversations = conversations.subspan(added);
+    }
     for (std::span rest(cache.examples()); !rest.empty();) {
+      const Watchdog::Deadline deadline(world.watchdog(), "measuring the heads");
       const auto batch = rest.first(std::min<size_t>(rest.size(), pass.rows()));
+      const int64_t replies_before = std::ssize(record.replies);
       record_batch(batch, cache.states(), pass, record);
+      progress.advance(std::ssize(record.replies) - replies_before);
       rest = rest.subspan(batch.size());
     }
-    conversations = conversations.subspan(added);
-    progress.advance(static_cast<int64_t>(added));
   }
   return record;
 }
