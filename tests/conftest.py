@@ -3,6 +3,7 @@
 GORGON_BUILD_DIR names the build (default: build). GORGON_TEST_DEVICE=cuda puts the tiny model on a GPU.
 """
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,11 @@ from harness.program import BUILD_DIR, CHECKOUT, DEVICE, Program
 from harness.tiny_model import write_model
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_configure():
+    # Jobs run in sessions of their own, so a run that is told to end must get to stop them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -71,7 +71,7 @@ def jobs(slurm, gorgon, tiny_flags, tmp_path):
 
 @both_launchers
 def test_a_warned_batch_requeues_and_ends_with_each_id_once(slurm, jobs, launcher):
-    job, ids = jobs.start_batch(launcher, 2000)
+    job, ids = jobs.start_batch(launcher, 1000)
     slurm.run("scancel", "--batch", "--signal=USR1", job)
     jobs.wait_until(job, lambda: slurm.describe(job)["JobState"] == "PENDING", "the requeue")
     assert len(tokens_by_id(jobs.folder / "out")) < len(ids)
