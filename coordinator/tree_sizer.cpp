@@ -109,6 +109,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
     recent_units_.push_back(seconds / predict_cost(load, option));
     if (recent_units_.size() < kSamples) return;
     unit_ = std::ranges::min(recent_units_);
+    load.least_unit = load.least_unit > 0 ? std::min(load.least_unit, unit_) : unit_;
     pick_best(load, tokens);
     if (load.best == option) consider_trial(load, tokens);
   }
@@ -170,7 +171,8 @@ double TreeSizer::predict_cost(const Load& load, int option) const {
     return load.batch.others + load.batch.speculating * (sizes_[index] + (index > 0 ? kDraftRows : 0));
   };
   // A rounded roofline: few rows hide behind the reading of the weights, and many cost row_seconds_ each.
-  const double row_cost = row_seconds_ / unit_;
+  // Both times are the best ever seen, or a slow spell would make rows look cheap.
+  const double row_cost = row_seconds_ / load.least_unit;
   const double added = row_cost * std::sqrt(std::pow(rows_of(option), 2) - std::pow(rows_of(known), 2));
   const double roofline = std::hypot(cost, added);
   if (known == 0) return roofline + kDraftCost * cost;

@@ -57,7 +57,8 @@ class TreeSizer {
     int best = 0;
     bool unconfirmed = false;  // Drafts have won a trial, and plain decoding has not had one since.
     int64_t steps = 0;
-    double credit = 0;  // What trials may still lose, in units.
+    double least_unit = 0;  // The least that unit_ has been for this load.
+    double credit = 0;      // What trials may still lose, in units.
 
     int known_up_to(int option) const;  // The largest option with a cost; plain decoding always has one.
   };
