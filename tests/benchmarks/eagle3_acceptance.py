@@ -128,7 +128,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, required=True, help="JSON lines, perhaps packed with xz")
     parser.add_argument("--output", type=Path, help="a folder to keep the drafter in")
     parser.add_argument("--conversations", type=int, default=10000 if GPU else 48, help="to train on")
-    parser.add_argument("--steps", type=int, default=700 if GPU else 150, help="to train for")
+    parser.add_argument("--steps", type=int, default=700 if GPU else 60, help="to train for")
     parser.add_argument("--prompts", type=int, default=8 if GPU else 4)
     options = parser.parse_args()
 
