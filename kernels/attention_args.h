@@ -85,6 +85,7 @@ struct AttentionArgs {
   const Rotation* rotations = nullptr;  // For sinks.
   KvLayer kv;
   bool spans_only = false;  // A promise that no row is padding, or has sinks or a tail.
+  Matrix next_weight = {};  // A hint: what multiplies `out`, and could be fetched meanwhile.
 };
 
 }  // namespace gorgon

@@ -88,7 +88,7 @@ __device__ __forceinline__ void store_head(const Matrix& out, int row, int col, 
 }
 
 template <class Element, class Stored, int kDims, int kSplits>
-__global__ void __launch_bounds__(kMaxQuantizedHeads * 32)
+__global__ void __launch_bounds__(kMaxQuantizedHeads * 32, kSplits <= 4 ? 2 : 1)
     finish_kernel(const __grid_constant__ FinishArgs args) {
   using StoredPack = Pack<Stored, kDims>;
   release_next_kernel();

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kWarpgroupQueries = 64;
 constexpr float kMasked = -INFINITY;
+constexpr int kPrefetchBytes = 256;
+constexpr int kPrefetchRounds = 6;  // About half of L2.
 
 struct SpanArgs {
   AttentionArgs attention;
@@ -18,6 +20,7 @@ struct SpanArgs {
   int group;               // Query heads for each KV head.
   int blocks_per_segment;  // 0: segments differ too much in length, and blocks search for theirs.
   float score_scale;       // To units of log2.
+  int prefetch_share;      // Bytes of the next weight for each thread of a first warpgroup.
 };
 
 // One of a thread's two queries.
@@ -141,6 +144,20 @@ __device__ __forceinline__ void write_result(const SpanArgs& args, const Query& 
   }
 }
 
+// A wide tree keeps the tensor cores busy and memory idle, and leaves the next product no room to start
+// beside it. So each tile brings an evenly spread part of that product's weight into L2.
+__device__ __forceinline__ void prefetch_next_weight(const SpanArgs& args, int round) {
+  if (threadIdx.x >= kWarpgroup || round >= kPrefetchRounds ||
+      (round + 1) * kPrefetchBytes > args.prefetch_share)
+    return;
+  const uint32_t thread = (blockIdx.y * gridDim.x + blockIdx.x) * kWarpgroup + threadIdx.x;
+  const std::byte* piece =
+      args.attention.next_weight.row(0) + size_t{thread} * args.prefetch_share + round * kPrefetchBytes;
+#pragma unroll
+  for (int offset = 0; offset < kPrefetchBytes; offset += 64)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(piece + offset));
+}
+
 template <class Element, int kHeadDim, int kWarpgroups, bool kFp8>
 __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 : 1)
     span_kernel(const __grid_constant__ SpanArgs args) {
@@ -187,6 +204,7 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 
   uint32_t values = 0;
   for (int start = first_tile * kAttentionTile; start < visible.end; start += splits * kAttentionTile) {
     const uint32_t keys = tiles.take();
+    if (kWarpgroups > 1) prefetch_next_weight(args, tiles.finished());
     if (staggered && values != 0) multiply_values<Element>(out, weights, values);
     Accumulators scores;
     multiply_keys<Element>(scores, query_fragments, keys, [&] { tiles.request(); });
@@ -210,8 +228,10 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 3 
     if (!staggered) multiply_values<Element>(out, weights, values);
   }
   if (staggered) multiply_values<Element>(out, weights, values);
+  if (kWarpgroups > 1) prefetch_next_weight(args, tiles.finished());
   write_result<0>(args, queries[0], split, out);
   write_result<1>(args, queries[1], split, out);
+  if (kWarpgroups > 1) prefetch_next_weight(args, tiles.finished() + 1);
 }
 
 struct Blocking {
@@ -260,7 +280,15 @@ int attention_splits(const Queue& queue, const AttentionArgs& args) {
 
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
   const Blocking blocking = choose_blocking(queue, args);
-  const SpanArgs span_args{args, parts, blocking.group, blocking.blocks_per_segment, score_scale(args.kv)};
+  const size_t threads = size_t{kWarpgroup} * args.kv.kv_heads * parts.splits * blocking.blocks;
+  const size_t streamed =
+      args.qkv.rows <= kStreamedRows ? args.next_weight.rows * args.next_weight.row_bytes() : 0;
+  const SpanArgs span_args{args,
+                           parts,
+                           blocking.group,
+                           blocking.blocks_per_segment,
+                           score_scale(args.kv),
+                           static_cast<int>(streamed / threads / kPrefetchBytes) * kPrefetchBytes};
   if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
   with_16_bit_type(args.kv.dtype,
                    [&]<class Element>(Element) { launch_spans<Element, false>(queue, span_args, blocking); });

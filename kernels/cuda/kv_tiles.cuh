@@ -53,6 +53,9 @@ class KvTiles {
     return tile;
   }
 
+  // How many tiles have been taken and followed by their request.
+  __device__ int finished() const { return static_cast<int>(requested_) - kAhead; }
+
   __device__ __forceinline__ void request() {
     if (next_start_ >= visible_.begin && next_start_ + kAttentionTile <= visible_.end) {
       copy_tile([](int /*pass*/) { return true; });

@@ -56,7 +56,7 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
   const int stages = rounds * ceil_div(ceil_div(tiling.steps, tiling.steps_per_stage), tiling.split);
-  const int input_budget = shape.input_rows <= 16 ? 24 * kKiB : 64 * kKiB;
+  const int input_budget = shape.input_rows <= 16 ? 24 * kKiB : 48 * kKiB;
   tiling.input_stages =
       std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
   tiling.weight_stages = std::min(stages, kMaxProductStages);

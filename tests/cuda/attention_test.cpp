@@ -129,7 +129,8 @@ class Scene {
                              .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
                              .rotations = rotate_.rotations,
                              .kv = kv_,
-                             .spans_only = setup_.tail + setup_.sinks + setup_.padding == 0};
+                             .spans_only = setup_.tail + setup_.sinks + setup_.padding == 0,
+                             .next_weight = side_.arena.matrix(4096, 4096, DType::FP8)};
     side_.recorded([&] { side_.backend.attend(args); });
     return side_.values(args.out.slice(rows));
   }

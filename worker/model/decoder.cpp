@@ -93,7 +93,8 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
                       .longest_segment = group.longest,
                       .rotations = rotations_,
                       .kv = kv,
-                      .spans_only = group.spans_only});
+                      .spans_only = group.spans_only,
+                      .next_weight = layer.output});
   }
   backend_->linear(attended, layer.output, delta(input.rows));
   collectives_->all_reduce(delta(input.rows));
