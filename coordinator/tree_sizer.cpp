@@ -12,17 +12,17 @@ namespace {
 // A disturbance only ever slows a step, so of several timings the least counts.
 constexpr size_t kSamples = 3;
 constexpr size_t kRecentSamples = 6;
-constexpr double kSurprise = 1.15;   // A cost that is off by more is replaced, and checked again soon.
-constexpr int kMaxTrialSteps = 16;   // Prompts may keep a trial from being timed.
-constexpr double kTimeShare = 0.01;  // Trials may lose this share of the running time,
-constexpr double kGainShare = 0.2;   // this share of what speculation has saved,
-constexpr double kHopeShare = 0.6;   // and this share of what they are predicted to save.
-constexpr double kCaptureCost = 3;   // Of recording a CUDA graph, in plain steps.
-constexpr double kDraftCost = 0.1;   // Until it is measured, drafting costs this much of a plain step,
-constexpr double kDraftRows = 0.5;   // and this many rows for each sequence.
-constexpr double kMargin = 1.03;     // By how much drafts must beat plain decoding.
-constexpr double kHopeless = 0.8;    // Of the best rate.
-constexpr int kMaxLeap = 3;          // How many sizes past the nearest known one a trial may go.
+constexpr double kSurprise = 1.15;    // A cost that is off by more is replaced, and checked again soon.
+constexpr int kMaxTrialSteps = 16;    // Prompts may keep a trial from being timed.
+constexpr double kTimeShare = 0.005;  // Trials may lose this share of the running time,
+constexpr double kGainShare = 0.2;    // this share of what speculation has saved,
+constexpr double kHopeShare = 0.6;    // and this share of what they are predicted to save.
+constexpr double kCaptureCost = 3;    // Of recording a CUDA graph, in plain steps.
+constexpr double kDraftCost = 0.1;    // Until it is measured, drafting costs this much of a plain step,
+constexpr double kDraftRows = 0.5;    // and this many rows for each sequence.
+constexpr double kMargin = 1.08;      // By how much drafts must beat plain decoding.
+constexpr double kHopeless = 0.8;     // Of the best rate.
+constexpr int kMaxLeap = 3;           // How many sizes past the nearest known one a trial may go.
 constexpr int64_t kFirstPatience = 16;
 constexpr int64_t kMaxPatience = 2048;
 
