@@ -56,7 +56,10 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
   const int stages = rounds * ceil_div(ceil_div(tiling.steps, tiling.steps_per_stage), tiling.split);
-  const int input_budget = shape.input_rows <= 16 ? 24 * kKiB : 48 * kKiB;
+  // Timed on an H100: a long stream at full width gains from a deeper ring, and from fewer waiting kernels.
+  const bool is_long = shape.input_rows == 64 && stages * tiling.weight_stage_bytes() >= 512 * kKiB;
+  tiling.release_stage = is_long ? stages - 3 : 0;
+  const int input_budget = (shape.input_rows <= 16 ? 24 : is_long ? 32 : 48) * kKiB;
   tiling.input_stages =
       std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
   tiling.weight_stages = std::min(stages, kMaxProductStages);

@@ -31,6 +31,7 @@ struct ProductTiling {
   int stages_in_flight = 0;
   int input_stages = 0;  // One step each.
   int input_rows = 0;
+  int release_stage = 0;  // The next kernel may start once this stage is requested.
 
   constexpr Range steps_of(int part) const { return split_range(steps, steps_per_stage, split, part); }
   constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }

@@ -190,7 +190,8 @@ struct AddEagleChildren {
 
 // Sorts some of a search's nodes: likeliest first and, since ties go to the earlier one, parents first.
 struct EagleRanking {
-  float chances[EagleSearch::kMaxNodes];
+  // The compiler reads these four at a time, and must not stray into `places` while that is written.
+  alignas(16) float chances[round_up(EagleSearch::kMaxNodes, 4)];
   int places[EagleSearch::kMaxNodes];
 
   template <class Team>

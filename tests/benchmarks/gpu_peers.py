@@ -107,7 +107,9 @@ def main():
     flags = ["--model", options.model, "--share-of", options.share_of, "--context", options.context]
     if options.quantize:
         flags += ["--quantize", options.quantize]
-    result = Program(BUILD_DIR / "gorgon").json("bench", "--device", "cuda", "--random-weights", *flags, *further)
+    result = Program(BUILD_DIR / "gorgon").json(
+        "bench", "--device", "cuda", "--random-weights", *flags, *further
+    )
     config = json.loads((options.model / "config.json").read_text())
     for rows in (1, 64):
         result[f"cublas_{rows}_rows_ms"] = cublas_ms(config, options.share_of, bool(options.quantize), rows)
