@@ -4,54 +4,32 @@ namespace gorgon {
 
 // Each factory is defined in cli/NAME_command.cpp.
 
-// Serving.
 std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_generate_command();
-
-// Batches.
 std::unique_ptr<Command> make_batch_command();
-
-// Evaluation.
 std::unique_ptr<Command> make_eval_acceptance_command();
 std::unique_ptr<Command> make_eval_identity_command();
 std::unique_ptr<Command> make_eval_summarize_command();
 std::unique_ptr<Command> make_eval_code_command();
 std::unique_ptr<Command> make_eval_perplexity_command();
-
-// Training.
 std::unique_ptr<Command> make_train_heads_command();
 std::unique_ptr<Command> make_tune_tree_command();
-
-// Timing.
 std::unique_ptr<Command> make_bench_command();
-
-// Sizing.
 std::unique_ptr<Command> make_plan_command();
 
 std::vector<CommandEntry> command_table() {
   return {
-      // Serving.
       {"serve", "Serve gRPC, KServe and OpenAI clients", make_serve_command},
       {"generate", "Stream completions, from a model or a server", make_generate_command},
-
-      // Batches.
       {"batch", "Run an OpenAI batch file, resumably", make_batch_command},
-
-      // Evaluation.
       {"eval acceptance", "Measure tokens per step", make_eval_acceptance_command},
       {"eval identity", "Compare outputs and speed with speculation on and off", make_eval_identity_command},
       {"eval summarize", "Score summaries: ROUGE and perplexity", make_eval_summarize_command},
       {"eval code", "Score code completions: ROUGE and perplexity", make_eval_code_command},
       {"eval perplexity", "Measure perplexity on texts", make_eval_perplexity_command},
-
-      // Training.
       {"train-heads", "Train Medusa heads on the model's own replies", make_train_heads_command},
       {"tune-tree", "Find the fastest tree for your prompts and hardware", make_tune_tree_command},
-
-      // Timing.
       {"bench", "Time steps, prefill, throughput or collectives", make_bench_command},
-
-      // Sizing.
       {"plan", "Show each rank's memory and KV capacity, from the config alone", make_plan_command},
   };
 }
