@@ -12,6 +12,7 @@ Roster::Roster(const StepLimits& limits, bool prefix_cache)
 void Roster::enqueue(Sequence& sequence) { waiting_.insert(&sequence); }
 
 void Roster::fork(Sequence& child, const Sequence& parent) {
+  child.last_step = parent.last_step;  // Or each round of beams would seem to have waited longest.
   const int shared = child.length() - 1;
   if (parent.kv_length < shared) {
     enqueue(child);  // The parent was preempted.

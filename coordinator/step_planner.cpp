@@ -73,14 +73,17 @@ class StepPlanner {
     }
   }
 
-  // Where not all fit, keeps the single rows, then the trees that have waited longest.
+  // Where not all fit, keeps the single rows, then the trees that have waited longest. If that would
+  // leave room for no tree, single rows wait their turn too.
   void take_turns(std::vector<Sequence*>& sequences, int budget) const {
     int wanted = 0;
     for (const Sequence* sequence : sequences) wanted += tree_rows(*sequence);
     if (wanted <= budget) return;
 
+    const auto is_single = [&](const Sequence* sequence) { return tree_rows(*sequence) == 1; };
+    const bool singles_first = std::ranges::count_if(sequences, is_single) + step_.shape.tree_rows <= budget;
     std::ranges::stable_sort(sequences, {}, [&](const Sequence* sequence) {
-      return std::tuple(tree_rows(*sequence), sequence->last_step);
+      return std::tuple(singles_first && !is_single(sequence), sequence->last_step);
     });
     int taken = 0;
     size_t count = 0;

@@ -74,6 +74,25 @@ TEST(Scheduler, FixedTreesTakeTurnsWhenRowsAreShort) {
   }
 }
 
+TEST(Scheduler, SingleRowsDoNotShutOutAFixedTree) {
+  for (const int beams : {1, 2}) {
+    StepLimits limits = roomy_limits(kMaxTreeNodes);
+    limits.max_rows = kMaxTreeNodes;
+    Watched engine(limits);
+    engine.runner.luck = 0;
+    Request plain = counting_request(4, 100);
+    plain.speculate = false;
+    plain.sampling.num_beams = beams;
+    const RequestId plain_id = engine.stepper.submit(plain);
+    const RequestId tree_id = engine.stepper.submit(counting_request(4, 11));
+    // The prompts take one step, and then the two alternate.
+    for (int step = 0; step < 1 + 2 * 10; ++step) engine.stepper.step();
+    EXPECT_EQ(engine.stepper.answer(tree_id).usage.completion_tokens, 11);
+    engine.stepper.finish();
+    EXPECT_EQ(engine.stepper.answer(plain_id).usage.completion_tokens, 100);
+  }
+}
+
 TEST(Scheduler, ARequestMayDeclineDrafts) {
   Watched engine(roomy_limits(kMaxTreeNodes));
   Request request = counting_request(4, 10);
