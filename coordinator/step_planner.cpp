@@ -51,14 +51,20 @@ class StepPlanner {
   }
 
  private:
-  // Drafts may not crowd out prompts: those that could run get up to half of the rows.
+  // Drafts may not crowd out prompts: those that could run get up to half of the rows, and of the rows
+  // with logits, which a prompt's scores and a caller's drafts need many of.
   int tree_budget(const std::vector<Sequence*>& prefilling) const {
     int wanted = 0;
-    for (const Sequence* sequence : prefilling) wanted += sequence->known_length() - sequence->kv_bound;
+    int sampled = 0;
+    const auto count = [&](const Sequence* sequence) {
+      wanted += sequence->known_length() - sequence->kv_bound;
+      sampled += sequence->known_length() - std::max(sequence->kv_bound, sequence->first_sampled());
+    };
+    std::ranges::for_each(prefilling, count);
     const Sequence* next = roster_.next_waiting();
-    if (next != nullptr && roster_.has_free_slot()) wanted += next->known_length();
-    const int kept = std::min(wanted, limits_.max_rows / 2);
-    return std::min(rows_left_ - kept, sampled_left_ - std::min(kept, 1));
+    if (next != nullptr && roster_.has_free_slot()) count(next);
+    return std::min(rows_left_ - std::min(wanted, limits_.max_rows / 2),
+                    sampled_left_ - std::min(sampled, limits_.max_sampled_rows / 2));
   }
 
   int tree_rows(const Sequence& sequence) const { return sequence.has_draft ? step_.shape.tree_rows : 1; }

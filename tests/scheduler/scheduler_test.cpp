@@ -93,6 +93,22 @@ TEST(Scheduler, SingleRowsDoNotShutOutAFixedTree) {
   }
 }
 
+TEST(Scheduler, DraftsLeaveRowsWithLogitsToAPromptThatIsScored) {
+  StepLimits limits = roomy_limits(kMaxTreeNodes);
+  limits.max_rows = 1024;
+  limits.max_sampled_rows = 4 * kMaxTreeNodes + 1;
+  Watched engine(limits);
+  engine.runner.luck = 0;
+  for (int count = 0; count < 4; ++count) engine.stepper.submit(counting_request(4, 100));
+  engine.stepper.step();
+  Request scored = counting_request(200, 1);
+  scored.sampling.prompt_logprobs = 0;
+  const RequestId id = engine.stepper.submit(scored);
+  for (int step = 0; step < 2; ++step) engine.stepper.step();
+  EXPECT_EQ(engine.stepper.answer(id).prompt_logprobs.size(), 199);
+  EXPECT_TRUE(engine.stepper.answer(id).last);
+}
+
 TEST(Scheduler, ARequestMayDeclineDrafts) {
   Watched engine(roomy_limits(kMaxTreeNodes));
   Request request = counting_request(4, 10);
