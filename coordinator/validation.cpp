@@ -15,7 +15,9 @@ namespace {
 
 constexpr float kMaxTemperature = 100;
 constexpr float kMaxBias = 100;
+constexpr float kMinRepetitionPenalty = 0.01F;  // Logits are divided by it, and must stay finite.
 constexpr float kMaxRepetitionPenalty = 100;
+constexpr int kMaxNgramSize = 256;  // Every row may compare this many tokens at each position of its past.
 constexpr float kMaxCountPenalty = 2;
 constexpr float kMaxBeamWeight = 10;
 
@@ -47,6 +49,17 @@ void check_phrases(std::string_view field, const std::vector<std::string>& phras
   }
 }
 
+struct FieldUse {
+  std::string_view field;
+  bool used;
+};
+
+void forbid(std::initializer_list<FieldUse> uses, std::string_view why) {
+  for (const FieldUse& use : uses) {
+    if (use.used) refuse(fmt::format("{} {}", use.field, why));
+  }
+}
+
 void check_distribution(const SamplingParams& params, int vocab_size) {
   check_range("temperature", params.temperature, 0, kMaxTemperature);
   check_not_negative("top_k", params.top_k);
@@ -55,16 +68,21 @@ void check_distribution(const SamplingParams& params, int vocab_size) {
   check_positive("top_p_decay", params.top_p_decay, 1);
   check_positive("top_p_min", params.top_p_min, 1);
   check_range("top_p_reset_id", params.top_p_reset_id, kNoToken, vocab_size - 1);
-  if (params.top_p_decay < 1 && params.top_p_min > params.top_p) {
+  const SamplingParams defaults;
+  if (params.top_p_decay == 1) {
+    forbid({{"top_p_min", params.top_p_min != defaults.top_p_min},
+            {"top_p_reset_id", params.top_p_reset_id != defaults.top_p_reset_id}},
+           "needs top_p_decay below 1");
+  } else if (params.top_p_min > params.top_p) {
     refuse(fmt::format("top_p_min must be at most top_p, {}; got {}", params.top_p, params.top_p_min));
   }
 }
 
 void check_penalties(const SamplingParams& params, int vocab_size) {
-  check_positive("repetition_penalty", params.repetition_penalty, kMaxRepetitionPenalty);
+  check_range("repetition_penalty", params.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty);
   check_range("presence_penalty", params.presence_penalty, -kMaxCountPenalty, kMaxCountPenalty);
   check_range("frequency_penalty", params.frequency_penalty, -kMaxCountPenalty, kMaxCountPenalty);
-  check_not_negative("no_repeat_ngram_size", params.no_repeat_ngram_size);
+  check_range("no_repeat_ngram_size", params.no_repeat_ngram_size, 0, kMaxNgramSize);
   check_phrases("bad_words", params.bad_words, kMaxBadWords / 2);  // Each has two spellings.
 
   check_count("logit_bias", params.logit_bias.size(), kMaxLogitBiases);
@@ -92,17 +110,6 @@ void check_output(const SamplingParams& params, int vocab_size) {
   if (params.normalize_logprobs && !params.logprobs) refuse("normalize_logprobs needs logprobs");
   if (params.max_tokens == 0 && !params.prompt_logprobs) {
     refuse("max_tokens must be at least 1, unless prompt_logprobs is set; got 0");
-  }
-}
-
-struct FieldUse {
-  std::string_view field;
-  bool used;
-};
-
-void forbid(std::initializer_list<FieldUse> uses, std::string_view why) {
-  for (const FieldUse& use : uses) {
-    if (use.used) refuse(fmt::format("{} {}", use.field, why));
   }
 }
 

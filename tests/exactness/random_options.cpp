@@ -14,7 +14,7 @@ void draw_filters(SamplingParams& params, Dice& dice, int vocab_size) {
   if (dice.one_in(3)) params.top_p = dice.real(0.3F, 1);
   if (dice.one_in(4)) params.min_p = dice.real(0, 0.5F);
   if (dice.one_in(4)) {
-    params.top_p_decay = dice.real(0.7F, 1);
+    params.top_p_decay = dice.real(0.7F, 0.999F);
     params.top_p_min = dice.real(0.05F, 0.3F);
     params.top_p_reset_id = dice.between(kNoToken, vocab_size - 1);
   }

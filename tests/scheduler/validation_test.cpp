@@ -61,10 +61,10 @@ TEST_F(Validation, NamesEachValueOutOfRange) {
   expect_refused("top_p_min", &Params::top_p_min, {0.0F, 1.1F, kNan});
   expect_refused("top_p_reset_id", &Params::top_p_reset_id, {-2, 256});
   expect_refused("n must be from 1 to 1024", &Params::n, {0, 1025});
-  expect_refused("repetition_penalty", &Params::repetition_penalty, {0.0F, kNan, kInfinity});
+  expect_refused("repetition_penalty", &Params::repetition_penalty, {0.0F, 1e-38F, kNan, kInfinity});
   expect_refused("presence_penalty", &Params::presence_penalty, {-2.1F, 2.1F, kNan});
   expect_refused("frequency_penalty", &Params::frequency_penalty, {-2.1F, 2.1F, kNan});
-  expect_refused("no_repeat_ngram_size", &Params::no_repeat_ngram_size, {-1});
+  expect_refused("no_repeat_ngram_size", &Params::no_repeat_ngram_size, {-1, 257});
   expect_refused("logprobs", &Params::logprobs, {-1, 65});
   expect_refused("prompt_logprobs", &Params::prompt_logprobs, {-1, 65});
   expect_refused("num_beams", &Params::num_beams, {0, 33});
@@ -74,6 +74,22 @@ TEST_F(Validation, NamesEachValueOutOfRange) {
   expect_refused("normalize_logprobs", &Params::normalize_logprobs, {true});
   expect_refused("add_special_tokens", &Params::add_special_tokens, {true});
   expect_refused("draft_acceptance_threshold", &Params::draft_acceptance_threshold, {0.0F, 0.5F, kNan});
+}
+
+TEST_F(Validation, TheBoundsThemselvesAreAccepted) {
+  EXPECT_EQ(refusal([](Params& params) { params.repetition_penalty = 0.01F; }), "accepted");
+  EXPECT_EQ(refusal([](Params& params) { params.no_repeat_ngram_size = 256; }), "accepted");
+}
+
+TEST_F(Validation, TheFloorAndResetOfADecayNeedOne) {
+  expect_refused("top_p_min needs top_p_decay", &Params::top_p_min, {0.1F});
+  expect_refused("top_p_reset_id needs top_p_decay", &Params::top_p_reset_id, {5});
+  const auto decay = [](Params& params) {
+    params.top_p_decay = 0.9F;
+    params.top_p_min = 0.1F;
+    params.top_p_reset_id = 5;
+  };
+  EXPECT_EQ(refusal(decay), "accepted");
 }
 
 TEST_F(Validation, NamesEachBadList) {
