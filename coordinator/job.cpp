@@ -10,6 +10,7 @@
 #include "coordinator/page_table.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/tokenizer.h"
+#include "coordinator/text/utf8.h"
 #include "coordinator/validation.h"
 
 namespace gorgon {
@@ -28,17 +29,27 @@ void check_text_size(size_t bytes, const Tokenizer& tokenizer, int context) {
       fmt::format("prompt is too long: {} bytes cannot fit the context length of {} tokens", bytes, context));
 }
 
+void check_utf8(std::string_view field, std::string_view text) {
+  const size_t valid = utf8::valid_length(text);
+  if (valid < text.size()) refuse(fmt::format("{} is not UTF-8 at byte {}", field, valid));
+}
+
 std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
   const std::optional<bool> add_special = request.sampling.add_special_tokens;
   if (const auto* text = std::get_if<std::string>(&request.prompt)) {
     if (text->empty()) refuse("prompt is empty; it needs at least 1 token");
     const Tokenizer& tokenizer = tokenizer_for("prompt as text", engine);
     check_text_size(text->size(), tokenizer, engine.context_length);
+    check_utf8("prompt", *text);
     return tokenizer.encode(*text, AddSpecial{add_special.value_or(true)});
   }
   if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
     if (chat->empty()) refuse("chat is empty; it needs at least 1 message");
     const Tokenizer& tokenizer = tokenizer_for("chat", engine);
+    for (const ChatMessage& message : *chat) {
+      check_utf8("a chat message's role", message.role);
+      check_utf8("a chat message's content", message.content);
+    }
     const ChatTemplate layout = engine.chat_template != nullptr ? *engine.chat_template : ChatTemplate();
     const std::string text = layout.render(*chat);
     check_text_size(text.size(), tokenizer, engine.context_length);
@@ -168,11 +179,12 @@ std::shared_ptr<const Job> make_job(Request request, const EngineInfo& engine) {
 
   const auto job = std::make_shared<Job>();
   job->continues_prompt = !std::holds_alternative<Chat>(request.prompt);
+  const bool given_as_ids = std::holds_alternative<std::vector<TokenId>>(request.prompt);
   job->prompt = encode_prompt(request, engine);
   if (job->prompt.empty()) refuse("prompt is empty; it needs at least 1 token");
   job->params = std::move(request.sampling);
   job->max_tokens = token_limit(*job, engine.context_length);
-  check_tokens("prompt_token_ids", job->prompt, vocab_size);
+  check_tokens(given_as_ids ? "prompt_token_ids" : "prompt, once tokenized,", job->prompt, vocab_size);
   cut_drafts(job->params, job->max_tokens, vocab_size);
   job->speculate = request.speculate && !job->uses_beams();
   job->end_tokens = end_tokens_of(job->params, engine);

@@ -143,6 +143,13 @@ TEST_F(Validation, NamesTheLimitOfABadPrompt) {
   }
 }
 
+TEST_F(Validation, NamesTheFieldThatABadTextCameIn) {
+  EXPECT_EQ(refusal_of_prompt("abc\xFF"), "prompt is not UTF-8 at byte 3");
+  EXPECT_EQ(refusal_of_prompt(Chat{{"user", "a\xFF"}}), "a chat message's content is not UTF-8 at byte 1");
+  engine_.limits.vocab_size = 100;
+  EXPECT_EQ(refusal_of_prompt("z"), "prompt, once tokenized, has the token id 122; ids must be from 0 to 99");
+}
+
 TEST_F(Validation, WithoutATokenizerOnlyTokenIdsWork) {
   engine_.tokenizer = nullptr;
   EXPECT_EQ(refusal_of_prompt(std::vector{1}), "accepted");
