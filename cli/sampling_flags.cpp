@@ -1,6 +1,8 @@
 #include "cli/sampling_flags.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <iterator>
 #include <sstream>
 
@@ -16,11 +18,13 @@ using nlohmann::json;
 struct Form {
   Option::Arity arity = Option::Arity::One;
   const char* placeholder = "";
+  bool real = false;
   bool number_list = false;
 };
 
 template <class Value>
-constexpr Form kForm{Option::Arity::One, std::is_integral_v<Value> ? "N" : "X"};
+constexpr Form kForm{Option::Arity::One, std::is_integral_v<Value> ? "N" : "X",
+                     std::is_floating_point_v<Value>};
 template <>
 constexpr Form kForm<bool>{Option::Arity::Switch};
 template <>
@@ -34,14 +38,24 @@ constexpr Form kForm<std::vector<std::string>>{Option::Arity::Many, "TEXT"};
 template <class Value>
 constexpr Form kForm<std::optional<Value>> = kForm<Value>;
 template <class Value>
-constexpr Form kForm<std::vector<Value>>{Option::Arity::Many, kForm<Value>.placeholder, true};
+constexpr Form kForm<std::vector<Value>>{Option::Arity::Many, kForm<Value>.placeholder, kForm<Value>.real,
+                                         true};
+
+// Other flags take ".5" and "1.", which JSON does not.
+json value_of(const std::string& text, Form form) {
+  if (!form.real) return text;
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc{} && stop == end && std::isfinite(number) ? json(number) : json(text);
+}
 
 void store(SamplingParams& params, const SamplingField& field, Form form, const std::string& text) {
-  json value = text;
+  json value = value_of(text, form);
   if (form.arity == Option::Arity::Many) {
     value = get_sampling_field(params, field);
     for (const std::string& item : form.number_list ? split_number_list(text) : std::vector{text}) {
-      value.push_back(item);
+      value.push_back(value_of(item, form));
     }
   }
   try {
