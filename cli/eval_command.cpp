@@ -10,6 +10,7 @@
 #include "coordinator/jobs/eval_quality.h"
 #include "coordinator/jobs/eval_speculation.h"
 #include "core/log.h"
+#include "core/replace_file.h"
 
 namespace gorgon {
 namespace {
@@ -211,8 +212,11 @@ class QualityCommand final : public ThresholdCommand {
 
   // A full disk must not cost the user the figures too.
   static void save(const std::filesystem::path& file, const std::string& contents, eval::Verdict& verdict) {
-    if (std::ofstream(file) << contents << std::flush) return;
-    verdict.misses.push_back(fmt::format("{}: {}", file.string(), std::generic_category().message(errno)));
+    try {
+      write_text_file(file, contents);
+    } catch (const std::system_error& error) {
+      verdict.misses.emplace_back(error.what());
+    }
   }
 
   std::optional<double> rouge1_threshold_;

@@ -5,6 +5,7 @@
 #include "cli/conversation_flags.h"
 #include "comm/stop_signal.h"
 #include "core/log.h"
+#include "core/replace_file.h"
 #include "worker/training/trainer.h"
 
 namespace gorgon {

@@ -4,9 +4,9 @@
 
 #include "cli/command.h"
 #include "cli/conversation_flags.h"
+#include "core/replace_file.h"
 #include "worker/drafters/medusa_drafter.h"
 #include "worker/training/guesses.h"
-#include "worker/training/head_files.h"
 #include "worker/training/step_costs.h"
 #include "worker/training/tree_picture.h"
 

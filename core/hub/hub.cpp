@@ -16,6 +16,7 @@
 #include "core/hub/settings.h"
 #include "core/log.h"
 #include "core/progress.h"
+#include "core/replace_file.h"
 
 namespace gorgon::hub {
 namespace {
@@ -42,11 +43,14 @@ bool is_plain_path(std::string_view path) {
 // These files only spare us the network later, so a cache that is read-only is no error.
 void remember(const fs::path& file, const std::string& contents) {
   if (exists(file) && read_text_file(file) == contents) return;
-  const fs::path temporary = fmt::format("{}.{:x}", file.string(), std::random_device()());
-  std::error_code ignored;
-  fs::create_directories(file.parent_path(), ignored);
-  if (std::ofstream(temporary) << contents << std::flush) fs::rename(temporary, file, ignored);
-  fs::remove(temporary, ignored);
+  try {
+    fs::create_directories(file.parent_path());
+    replace_file(
+        file, [&](std::ostream& stream) { stream << contents; },
+        fmt::format(".{:x}", std::random_device()()));
+  } catch (const std::system_error&) {
+    return;
+  }
 }
 
 // One revision of one repository, on the hub and in the cache.

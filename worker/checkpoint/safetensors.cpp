@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <numeric>
+#include <ostream>
 
 #include "core/ids.h"
 #include "core/json_file.h"
+#include "core/replace_file.h"
 
 namespace gorgon {
 namespace {
@@ -77,27 +77,19 @@ TensorTable read_safetensors(const std::shared_ptr<const TensorFile>& file) {
 
 void write_safetensors(const std::filesystem::path& file, const std::vector<HostTensor>& tensors) {
   const std::string header = header_of(tensors);
-  const std::filesystem::path partial = file.string() + ".partial";
-  std::ofstream stream(partial, std::ios::binary);
-  const auto put = [&](uint64_t number) {
-    for (uint64_t i = 0; i < kLengthBytes; ++i) stream.put(static_cast<char>(number >> (8 * i)));
-  };
-  put(header.size());
-  stream << header;
-  for (const HostTensor& tensor : tensors) {
-    std::string stored(tensor.values.size() * size_of(tensor.dtype), '\0');
-    from_floats(tensor.values.data(), stored.data(), tensor.dtype, tensor.values.size());
-    stream << stored;
-    std::ranges::for_each(tensor.integers, put);
-  }
-  stream.close();
-  if (!stream) {
-    const std::error_code cause(errno, std::generic_category());
-    std::error_code ignored;
-    remove(partial, ignored);
-    throw std::system_error(cause, fmt::format("cannot write {}", file.string()));
-  }
-  rename(partial, file);
+  replace_file(file, [&](std::ostream& stream) {
+    const auto put = [&](uint64_t number) {
+      for (uint64_t i = 0; i < kLengthBytes; ++i) stream.put(static_cast<char>(number >> (8 * i)));
+    };
+    put(header.size());
+    stream << header;
+    for (const HostTensor& tensor : tensors) {
+      std::string stored(tensor.values.size() * size_of(tensor.dtype), '\0');
+      from_floats(tensor.values.data(), stored.data(), tensor.dtype, tensor.values.size());
+      stream << stored;
+      std::ranges::for_each(tensor.integers, put);
+    }
+  });
 }
 
 }  // namespace gorgon

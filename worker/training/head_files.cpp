@@ -6,12 +6,12 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/errors.h"
 #include "core/json_file.h"
+#include "core/replace_file.h"
 #include "worker/checkpoint/medusa_layout.h"
 #include "worker/checkpoint/safetensors.h"
 
@@ -75,15 +75,6 @@ Diverged::Diverged(int64_t step)
     : std::runtime_error(fmt::format("training met a NaN or an infinity by step {}; any heads and checkpoint "
                                      "saved before are intact. Try a lower --learning-rate",
                                      step)) {}
-
-void write_text_file(const std::filesystem::path& file, std::string_view text) {
-  const std::filesystem::path partial = file.string() + ".partial";
-  std::ofstream stream(partial);
-  stream << text;
-  stream.close();
-  if (!stream) throw std::system_error(errno, std::generic_category(), "cannot write " + file.string());
-  rename(partial, file);
-}
 
 HeadFolder::HeadFolder(std::filesystem::path folder, std::string base_model, ModelConfig config)
     : folder_(std::move(folder)), base_model_(std::move(base_model)), config_(std::move(config)) {}

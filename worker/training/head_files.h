@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 
 #include "core/model_config.h"
 #include "worker/training/trained_heads.h"
@@ -27,9 +26,6 @@ class Diverged : public std::runtime_error {
  public:
   explicit Diverged(int64_t step);
 };
-
-// Replaces the file in one step.
-void write_text_file(const std::filesystem::path& file, std::string_view text);
 
 // The folder that train-heads writes. Every file is replaced in one step.
 class HeadFolder {
