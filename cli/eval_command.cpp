@@ -77,11 +77,11 @@ class EvalCommand : public Command {
 
   EngineFlags flags_;
   eval::RunOptions run_;
+  eval::DataOptions data_;
   std::vector<eval::Sample> samples_;
 
  private:
   eval::Task task_;
-  eval::DataOptions data_;
 };
 
 class AcceptanceCommand final : public EvalCommand {
@@ -194,6 +194,12 @@ class QualityCommand final : public ThresholdCommand {
     if (!compare_.empty()) options_.others = eval::read_other_answers(compare_, samples_);
     if (output_dir_.empty()) return;
     std::error_code error;
+    for (const std::filesystem::path& input : {data_.file, compare_}) {
+      if (equivalent(input, output_dir_ / "outputs.jsonl", error)) {
+        throw InputError(fmt::format(
+            "--output-dir would overwrite {}, which this run reads; choose another folder", input.string()));
+      }
+    }
     create_directories(output_dir_, error);
     if (error || !std::ofstream(output_dir_ / "outputs.jsonl", std::ios::app)) {
       throw InputError(fmt::format("--output-dir {}: {}", output_dir_.string(),

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "cli/command.h"
 #include "cli/conversation_flags.h"
@@ -68,6 +70,11 @@ int mean_context(const std::vector<Conversation>& conversations) {
   return static_cast<int>(sum / std::ssize(conversations));
 }
 
+bool same_place(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;  // A pipe has no canonical name.
+  return weakly_canonical(absolute(a), ignored) == weakly_canonical(absolute(b), ignored);
+}
+
 class TuneTree : public Command {
  public:
   void declare(OptionTable& options) override {
@@ -117,11 +124,22 @@ class TuneTree : public Command {
     if (flags_.drafters && *flags_.drafters != std::vector{DrafterKind::Medusa}) {
       throw InputError("--drafter: only Medusa heads have a tree to tune");
     }
-    if (picture_ == output_) throw InputError("--svg and --output name the same file");
+    if (!world.is_leader()) return;
+    if (same_place(picture_, output_)) throw InputError("--svg and --output name the same file");
     for (const fs::path& file : {output_, picture_}) {
-      if (world.is_leader() && (is_directory(file) || !is_directory(absolute(file).parent_path()))) {
+      // A new file takes the old one's place, which must not befall a device or a pipe.
+      const fs::path folder = absolute(file).parent_path();
+      if ((exists(file) && !is_regular_file(file)) || folder == "/dev" || !is_directory(folder)) {
         throw InputError(
-            fmt::format("cannot write {}: it must be a file in a folder that exists", file.string()));
+            fmt::format("cannot write {}: it must be a regular file in a folder that exists", file.string()));
+      }
+      if (access(folder.c_str(), W_OK) != 0) {
+        throw InputError(
+            fmt::format("cannot write {}: {}", file.string(), std::generic_category().message(errno)));
+      }
+      for (const fs::path& input : {conversations_.prompts, conversations_.replies, conversations_.data}) {
+        if (!input.empty() && same_place(input, file))
+          throw InputError(fmt::format("{} holds this run's data, and would be overwritten", file.string()));
       }
     }
   }

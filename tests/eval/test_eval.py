@@ -310,3 +310,11 @@ def test_a_comparison_from_other_data_is_refused(gorgon, tiny_flags, data):
     rows = [{"line": 1, "outputs": ["a"]}, {"line": 7, "outputs": ["b"]}]
     assert "1 rows for 2 samples" in gorgon.run(*command, data(rows[:1], "few.jsonl"), expect=2).stderr
     assert "line should be 2" in gorgon.run(*command, data(rows, "other.jsonl"), expect=2).stderr
+
+
+def test_the_compared_outputs_are_not_overwritten(gorgon, tiny_flags, data, tmp_path):
+    theirs = data([{"outputs": ["a"]}], "outputs.jsonl")
+    before = theirs.read_bytes()
+    flags = ["--data", data(SUMMARIES[:1]), "--compare", theirs, "--output-dir", tmp_path]
+    assert f"would overwrite {theirs}" in gorgon.run("eval", "summarize", *tiny_flags, *flags, expect=2).stderr
+    assert theirs.read_bytes() == before

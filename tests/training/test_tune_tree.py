@@ -1,4 +1,5 @@
 import json
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -52,3 +53,12 @@ def test_it_writes_the_fastest_size_and_draws_it(gorgon, tiny_flags, data, tmp_p
 def test_a_missing_folder_is_refused_before_any_work(gorgon, tiny_flags, tmp_path):
     result = gorgon.run("tune-tree", *tiny_flags, "--output", tmp_path / "absent/tree.json", expect=2)
     assert "a folder that exists" in result.stderr
+
+
+def test_neither_the_data_nor_a_pipe_is_replaced(gorgon, tiny_flags, data, tmp_path):
+    command, before = ["tune-tree", *tiny_flags, "--data", data, "--output"], data.read_bytes()
+    assert "would be overwritten" in gorgon.run(*command, data.name, cwd=tmp_path, expect=2).stderr
+    assert data.read_bytes() == before
+    os.mkfifo(tmp_path / "tree.svg")
+    assert "a regular file" in gorgon.run(*command, tmp_path / "tree.json", expect=2).stderr
+    assert (tmp_path / "tree.svg").is_fifo()
