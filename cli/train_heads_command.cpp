@@ -123,7 +123,13 @@ class TrainHeads : public Command {
     const MedusaTree tree =
         tune_tree(guesses, options.max_draft_len > 0 ? options.max_draft_len : kMaxTreeNodes - 1);
     world.together([&] {
-      if (world.is_leader()) write_text_file(folder.tree(), to_medusa_choices(tree) + '\n');
+      if (!world.is_leader()) return;
+      // The heads are as they were, so their tree may be tune-tree's by now.
+      if (report.losses.empty() && options.max_draft_len == 0 && exists(folder.tree())) {
+        log::info(fmt::format("the run had finished before, so {} is kept", folder.tree().string()));
+      } else {
+        write_text_file(folder.tree(), to_medusa_choices(tree) + '\n');
+      }
     });
     const Json result = describe(report, *worker, guesses, tree);
     invocation.print(invocation.json ? result.dump() + '\n' : as_text(result));

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -275,3 +276,25 @@ def test_nothing_of_another_run_or_a_model_is_overwritten(gorgon, train, data, t
     assert (
         "a folder of their own" in gorgon.run(*train("--data", data, "--output", tiny_model), expect=2).stderr
     )
+
+
+def test_finished_heads_are_not_overwritten(gorgon, train, data, tmp_path):
+    gorgon.run(*train("--data", data))
+    shutil.rmtree(tmp_path / "heads/training")
+    heads = tmp_path / "heads/medusa_lm_head.safetensors"
+    before = heads.read_bytes()
+    result = gorgon.run(*train("--data", data, "--blocks", 2), expect=2)
+    assert f"{heads} is there already" in result.stderr
+    assert heads.read_bytes() == before
+
+
+def test_a_tuned_tree_stays_until_the_heads_change(gorgon, train, data, tiny_model, tmp_path):
+    gorgon.run(*train("--data", data, "--epochs", 1))
+    tree = tmp_path / "heads/medusa_choices.json"
+    tree.write_text("[[0]]")
+    gorgon.run(*train("--data", data, "--epochs", 1))
+    assert tree.read_text() == "[[0]]"
+    other = shutil.copytree(tiny_model, tmp_path / "other")
+    result = gorgon.run(*train("--data", data, "--epochs", 2, "--model", other))
+    assert f"holds a run for {tiny_model}" in result.stderr
+    assert len(json.loads(tree.read_text())) == 63

@@ -11,7 +11,9 @@
 
 #include "core/errors.h"
 #include "core/json_file.h"
+#include "core/log.h"
 #include "core/replace_file.h"
+#include "worker/checkpoint/checkpoint.h"
 #include "worker/checkpoint/medusa_layout.h"
 #include "worker/checkpoint/safetensors.h"
 
@@ -86,6 +88,21 @@ void HeadFolder::prepare() const {
         fmt::format("--output: {} has a config.json that is not of Medusa heads, and would be "
                     "overwritten; give the heads a folder of their own",
                     folder_.string()));
+  }
+  const std::filesystem::path weights = find_checkpoint(folder_, CheckpointOf::Heads);
+  if (is_directory(folder_) && !weights.empty() && !exists(checkpoint().parent_path())) {
+    throw InputError(
+        fmt::format("--output: {} is there already, with no run to resume; move it away, or give the new "
+                    "heads a folder of their own",
+                    weights.string()));
+  }
+  // One model may go by several names, so this is no error.
+  if (const std::string model = config["base_model_name_or_path"].text_or(base_model_);
+      model != base_model_) {
+    log::warn(
+        fmt::format("{} holds a run for {}, whose replies and checkpoint are used again; if {} is another "
+                    "model, change --output",
+                    folder_.string(), model, base_model_));
   }
   std::error_code failure;
   create_directories(checkpoint().parent_path(), failure);

@@ -33,7 +33,7 @@ class HeadFolder {
   // `base_model` is the name to note beside the heads.
   HeadFolder(std::filesystem::path folder, std::string base_model, ModelConfig config);
 
-  // Makes the folder. Throws InputError if it holds a model, whose config would be overwritten.
+  // Makes the folder. Throws InputError if it holds a model, or heads from no run that is kept here.
   void prepare() const;
 
   // The checkpoint, then the heads: in the TGI V2 layout, or in vLLM's if the vocabulary is truncated.
