@@ -33,6 +33,10 @@ std::string read_text_file(const std::filesystem::path& file) {
   std::ostringstream contents;
   contents << stream.rdbuf();
   std::string text = std::move(contents).str();
+  if (text.starts_with("version https://git-lfs")) {
+    throw InputError(
+        fmt::format("{}: this is a Git LFS pointer, not the file; run `git lfs pull`", file.string()));
+  }
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;

@@ -40,12 +40,6 @@ struct Source {
   std::string text;
 };
 
-Source chosen_source(const std::string& choice) {
-  if (choice == "vicuna") return {choice, kVicuna};
-  const bool is_jinja = choice.find("{{") != std::string::npos || choice.find("{%") != std::string::npos;
-  return is_jinja ? Source{"--chat-template", choice} : Source{choice, read_text_file(choice)};
-}
-
 // A config has one template, or a list of named ones.
 std::string default_of(const JsonField& templates) {
   if (!templates.is_list()) return templates.text_or("");
@@ -53,6 +47,16 @@ std::string default_of(const JsonField& templates) {
     if (entry["name"].text() == "default") return entry["template"].text();
   }
   return {};
+}
+
+Source chosen_source(const std::string& choice) {
+  if (choice == "vicuna") return {choice, kVicuna};
+  const bool is_jinja = choice.find("{{") != std::string::npos || choice.find("{%") != std::string::npos;
+  if (is_jinja) return {"--chat-template", choice};
+  if (!choice.ends_with(".json")) return {choice, read_text_file(choice)};
+  const JsonField templates = JsonField::read(choice)["chat_template"];
+  if (!templates) templates.refuse("is missing");
+  return {choice, default_of(templates)};
 }
 
 bool is_vicuna(const fs::path& folder) {
@@ -96,13 +100,14 @@ struct ChatTemplate::Impl {
   JinjaTemplate jinja;
   Tokenizer tokenizer;
   JinjaTemplate::Strings variables;
+  bool built_in = false;
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const Tokenizer& tokenizer) {
   JinjaTemplate::Strings variables;
   if (const auto bos = tokenizer.bos()) variables["bos_token"] = tokenizer.token_text(*bos);
   if (const auto eos = tokenizer.eos()) variables["eos_token"] = tokenizer.token_text(*eos);
-  impl_ = std::make_shared<Impl>(Impl{parse(source), tokenizer, variables});
+  impl_ = std::make_shared<Impl>(Impl{parse(source), tokenizer, variables, source == kVicuna});
 }
 
 ChatTemplate ChatTemplate::load(const fs::path& path, const Tokenizer& tokenizer, const std::string& choice) {
@@ -144,7 +149,13 @@ std::string ChatTemplate::render(const Chat& chat, GenerationPrompt generation_p
 std::vector<TokenId> ChatTemplate::encode(const Chat& chat, GenerationPrompt generation_prompt,
                                           AddSpecial add_special) const {
   const std::string text = render(chat, generation_prompt);
-  return impl_->tokenizer.encode(text, add_special);
+  const Tokenizer& tokenizer = impl_->tokenizer;
+  const std::optional<TokenId> bos = tokenizer.bos();
+  if (!impl_->built_in || !bos) return tokenizer.encode(text, add_special);
+  // Vicuna's BOS was no part of its text. Only a legacy tokenizer gives the word after one its leading space.
+  std::vector<TokenId> tokens = tokenizer.encode(text.substr(tokenizer.token_text(*bos).size()), add_special);
+  if (tokens.empty() || tokens.front() != *bos) tokens.insert(tokens.begin(), *bos);
+  return tokens;
 }
 
 }  // namespace gorgon

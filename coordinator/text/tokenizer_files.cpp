@@ -65,7 +65,10 @@ TokenizerData read_sentencepiece_file(const fs::path& file, const JsonField& con
 
 }  // namespace
 
-fs::path tokenizer_folder(const fs::path& path) { return is_directory(path) ? path : path.parent_path(); }
+fs::path tokenizer_folder(const fs::path& path) {
+  if (is_directory(path)) return path;
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
 
 fs::path find_tokenizer_file(const fs::path& folder) {
   for (const char* name : {"tokenizer.json", "tokenizer.model"}) {

@@ -8,7 +8,7 @@ import pytest
 from text_samples import family_folder, seeded_strings
 from tokenizers import Tokenizer
 
-from harness.text_tool import ask, refusal
+from harness.text_tool import ask, encode, refusal
 
 HELLO = [{"role": "user", "content": "Hello"}]
 VICUNA_SYSTEM = (
@@ -93,6 +93,31 @@ def test_vicuna_is_built_in_and_has_one_bos(request):
     assert plain["ids"].count(1) == 1
     assert with_special["ids"] == plain["ids"]
     assert with_system["text"] == "<s>Be brief. USER: Hello ASSISTANT:"
+
+
+def test_vicunas_first_word_keeps_its_space_without_legacy(request, tmp_path):
+    original = family_folder(request, "vicuna")
+    shutil.copy(original / "tokenizer.model", tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text('{"legacy": false}')
+    expected = encode(original, [f"{VICUNA_SYSTEM} USER: Hello ASSISTANT:"], special=True)
+    answers = ask(["render", tmp_path, "vicuna"], [{"chat": HELLO}, {"chat": HELLO, "special": True}])
+    assert [answer["ids"] for answer in answers] == expected * 2
+
+
+def test_a_tokenizer_named_without_its_folder(tiny_model, tmp_path, monkeypatch):
+    folder = tmp_path / "vicuna"
+    folder.mkdir()
+    shutil.copy(tiny_model / "tokenizer.json", folder)
+    monkeypatch.chdir(folder)
+    [answer] = ask(["render", "tokenizer.json"], [{"chat": HELLO}])
+    assert answer["text"].endswith("USER: Hello ASSISTANT:")
+
+
+def test_a_chosen_json_file_is_not_taken_for_jinja(tiny_model):
+    [answer] = ask(["render", tiny_model, tiny_model / "tokenizer_config.json"], [{"chat": HELLO}])
+    assert answer["text"] == "<s>user: Hello</s>assistant: "
+    message = refusal(["render", tiny_model, tiny_model / "config.json"])
+    assert "config.json: chat_template is missing" in message
 
 
 def test_where_templates_are_found(tiny_model, tmp_path):

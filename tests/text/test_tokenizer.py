@@ -238,3 +238,9 @@ def test_damaged_files_are_named(tmp_path):
     assert f"{file}: it is cut short" in refusal(["encode", tmp_path])
     (tmp_path / "tokenizer.json").write_text('{"model": {')
     assert "tokenizer.json: not valid JSON" in refusal(["encode", tmp_path])
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer.model"])
+def test_a_clone_without_git_lfs_is_named(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert f"{name}: this is a Git LFS pointer" in refusal(["encode", tmp_path])
