@@ -4,12 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "core/errors.h"
 #include "core/ids.h"
+#include "core/json_file.h"
 
 namespace gorgon {
 namespace {
@@ -23,21 +22,23 @@ TreeNode child_of(const MedusaTree& tree, int parent, int rank, const HeadAccura
   return {parent, above.depth + 1, rank, above.chance * accuracies[above.depth][rank]};
 }
 
-std::string read_text(const std::string& json_or_file) {
+bool is_inline(const std::string& json_or_file) {
   const size_t start = json_or_file.find_first_not_of(" \t\r\n");
-  if (start != std::string::npos && json_or_file[start] == '[') return json_or_file;
-  const std::ifstream file(json_or_file);
-  if (!file)
-    throw InputError(
-        fmt::format("medusa_choices: '{}' is neither a JSON list nor a readable file", json_or_file));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return text.str();
+  return start != std::string::npos && json_or_file[start] == '[';
 }
 
-Path checked_path(const nlohmann::json& entry, int heads) {
+nlohmann::json read_choices(const std::string& json_or_file) {
+  if (is_inline(json_or_file)) return nlohmann::json::parse(json_or_file, nullptr, false);
+  if (std::error_code ignored; !std::filesystem::exists(json_or_file, ignored)) {
+    throw InputError(
+        fmt::format("medusa_choices: '{}' is neither a JSON list nor a readable file", json_or_file));
+  }
+  return read_json_file(json_or_file);
+}
+
+Path checked_path(const nlohmann::json& entry, int heads, const std::string& source) {
   const auto refuse = [&](const std::string& why) {
-    return InputError(fmt::format("medusa_choices: the path {} {}", entry.dump(), why));
+    return InputError(fmt::format("{}: the path {} {}", source, entry.dump(), why));
   };
   const auto is_rank = [](const nlohmann::json& rank) {
     return rank.is_number_unsigned() && rank.get<uint64_t>() < kMaxDrafts;
@@ -85,7 +86,8 @@ MedusaTree best_tree(const HeadAccuracies& accuracies, int drafts) {
 }
 
 MedusaTree read_medusa_choices(const std::string& json_or_file, int heads) {
-  const auto choices = nlohmann::json::parse(read_text(json_or_file), nullptr, false);
+  const auto choices = read_choices(json_or_file);
+  const std::string source = is_inline(json_or_file) ? "medusa_choices" : json_or_file;
   if (!choices.is_array()) {
     throw InputError(fmt::format(
         "medusa_choices: '{}' is not a JSON list of paths, such as [[0], [0, 0], [1]]", json_or_file));
@@ -95,7 +97,7 @@ MedusaTree read_medusa_choices(const std::string& json_or_file, int heads) {
   MedusaTree tree(1);
   for (const auto& entry : choices) {
     int node = 0;
-    for (const int rank : checked_path(entry, heads)) {
+    for (const int rank : checked_path(entry, heads, source)) {
       const auto known = std::ranges::find_if(
           tree, [&](const TreeNode& other) { return other.parent == node && other.rank == rank; });
       const auto child = static_cast<int>(known - tree.begin());
@@ -103,9 +105,8 @@ MedusaTree read_medusa_choices(const std::string& json_or_file, int heads) {
       node = child;
     }
     if (tree.size() > kMaxTreeNodes) {
-      throw InputError(
-          fmt::format("medusa_choices: with the path {} and all ancestors, the tree passes {} drafts",
-                      entry.dump(), kMaxDrafts));
+      throw InputError(fmt::format("{}: with the path {} and all ancestors, the tree passes {} drafts",
+                                   source, entry.dump(), kMaxDrafts));
     }
   }
   return tree;

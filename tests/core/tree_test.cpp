@@ -46,6 +46,14 @@ TEST(MedusaChoices, AreRefusedByThePathAtFault) {
   }
 }
 
+TEST(MedusaChoices, AFaultInAFileNamesTheFile) {
+  const TempFolder folder;
+  EXPECT_THAT([&] { read_medusa_choices(folder.write("tree.json", "[[0, 0]]"), 1); },
+              ThrowsMessage<InputError>(HasSubstr("tree.json: the path [0,0] needs 2 heads")));
+  EXPECT_THAT([&] { read_medusa_choices(folder.write("tree.json", "[[0],\n]"), 1); },
+              ThrowsMessage<InputError>(HasSubstr("tree.json: not valid JSON: parse error at line 2")));
+}
+
 TEST(BestTree, TakesTheLikeliestNodesFirst) {
   EXPECT_EQ(to_medusa_choices(best_tree({{0.6F, 0.2F}, {0.5F, 0.1F}}, 4)), "[[0],[0,0],[1],[1,0]]");
   const MedusaTree tree = best_tree(typical_accuracies(5), 1000);
