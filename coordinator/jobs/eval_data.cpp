@@ -51,6 +51,14 @@ std::vector<std::string> texts_of(const JsonField& field) {
   return texts;
 }
 
+// Spec-Bench and MT-Bench have an entry for each turn, which may list alternatives. Only the first turn is
+// asked.
+std::vector<std::string> references_of(const JsonField& field, size_t turns) {
+  if (!field.is_list()) return texts_of(field);
+  const std::vector<JsonField> entries = field.items();
+  return texts_of(entries.size() == turns ? entries[0] : field);
+}
+
 // The sample that a row is, with the texts under these keys; none if a key is missing.
 std::vector<Sample> sample_from(const Row& row, const std::string& asked, const std::string& answer = {}) {
   if (!row.fields[asked] || (!answer.empty() && !row.fields[answer])) return {};
@@ -59,7 +67,7 @@ std::vector<Sample> sample_from(const Row& row, const std::string& asked, const 
   sample.category = row.fields["category"].text_or("");
   sample.turns = texts_of(row.fields[asked]);
   sample.is_bare_article = asked == "article";
-  if (!answer.empty()) sample.references = texts_of(row.fields[answer]);
+  if (!answer.empty()) sample.references = references_of(row.fields[answer], sample.turns.size());
   return {sample};
 }
 

@@ -265,6 +265,18 @@ def test_a_long_article_keeps_its_instruction(evaluate, data, tmp_path):
     assert prompt.endswith("Summarize the article above.</s>assistant: ")
 
 
+def test_the_references_are_those_of_the_first_turn(evaluate, data, tmp_path):
+    rows = [
+        {"turns": ["Who?"], "reference": [["Ann", "Anne"]]},
+        {"turns": ["Who?", "When?"], "reference": ["Ann", "Today"]},
+        {"turns": ["Who?"], "reference": ["Ann", "Anne"]},
+    ]
+    evaluate("summarize", data(rows), "--osl", 4, "--output-dir", tmp_path)
+    with (tmp_path / "outputs.jsonl").open() as lines:
+        saved = [json.loads(line)["references"] for line in lines]
+    assert saved == [["Ann", "Anne"], ["Ann"], ["Ann", "Anne"]]
+
+
 def test_thresholds(evaluate, data):
     file = data(SUMMARIES[1:])
     report = evaluate("summarize", file, "--osl", 24)
