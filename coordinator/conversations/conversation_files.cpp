@@ -28,9 +28,25 @@ void append_tokens(const JsonField& list, int vocab_size, std::vector<TokenId>& 
 // OpenAI's content is text, or a list of parts.
 std::string text_of(const JsonField& content) {
   if (!content.is_list()) return content.text();
-  std::string text;
-  for (const JsonField& part : content.items()) text += part["text"].text();
-  return text;
+  std::vector<std::string> parts;
+  for (const JsonField& part : content.items()) parts.push_back(part["text"].text());
+  return fmt::format("{}", fmt::join(parts, "\n"));
+}
+
+// Of several prompts or turns, the first. A list of numbers is one prompt.
+JsonField first_prompt(const JsonField& prompt) {
+  if (!prompt.is_list()) return prompt;
+  const std::vector<JsonField> items = prompt.items();
+  return !items.empty() && (items[0].is_text() || items[0].is_list()) ? items[0] : prompt;
+}
+
+// Empty for a line that the batch itself refused for its form.
+std::string custom_id_of(const eval::Row& row) {
+  try {
+    return row.fields["custom_id"].text();
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 UserPrompt read_prompt(const eval::Row& row, const std::filesystem::path& file) {
@@ -40,15 +56,17 @@ UserPrompt read_prompt(const eval::Row& row, const std::filesystem::path& file) 
   if (body["messages"]) {
     Chat chat;
     for (const JsonField& message : body["messages"].items()) {
-      chat.push_back({message["role"].text(), text_of(message["content"])});
+      const std::string role = message["role"].text();
+      chat.push_back({role == "developer" ? "system" : role, text_of(message["content"])});
     }
     // The heads must learn what this model would answer.
     while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
     read.prompt = std::move(chat);
-  } else if (const JsonField ids = body["prompt_token_ids"].otherwise(body["prompt"]); ids.is_list()) {
-    append_tokens(ids, kAnyToken, read.prompt.emplace<std::vector<TokenId>>());
+  } else if (const JsonField prompt = first_prompt(body["prompt_token_ids"].otherwise(body["prompt"]));
+             prompt.is_list()) {
+    append_tokens(prompt, kAnyToken, read.prompt.emplace<std::vector<TokenId>>());
   } else if (body["prompt"]) {
-    read.prompt = body["prompt"].text();
+    read.prompt = first_prompt(body["prompt"]).text();
   } else if (const auto turns = body["turns"].items(); !turns.empty()) {
     read.prompt = turns[0].text();
   } else {
@@ -106,14 +124,16 @@ std::vector<Conversation> parse_conversations(std::string_view lines, const std:
 
 std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file,
                                           const std::filesystem::path& batch_output) {
-  const auto choices =
-      batch_output.empty() ? std::map<std::string, JsonField>() : read_batch_output(batch_output);
+  const bool is_answered = !batch_output.empty();
+  auto choices = is_answered ? read_batch_output(batch_output) : std::map<std::string, JsonField>();
   std::vector<UserPrompt> prompts;
-  for (const eval::Row& row : eval::read_rows(file, kPromptKeys)) {
-    if (choices.empty()) {
+  // A batch goes on past bad lines and repeated ids, which therefore have no reply.
+  for (const eval::Row& row :
+       eval::read_rows(file, kPromptKeys, is_answered ? eval::BadLines::Skip : eval::BadLines::Refuse)) {
+    if (!is_answered) {
       prompts.push_back(read_prompt(row, file));
-    } else if (const auto found = choices.find(row.fields["custom_id"].text_or("")); found != choices.end()) {
-      const JsonField& choice = found->second;
+    } else if (const auto found = choices.extract(custom_id_of(row))) {
+      const JsonField& choice = found.mapped();
       UserPrompt& answered = prompts.emplace_back(read_prompt(row, file));
       answered.reply = choice["message"]["content"].otherwise(choice["text"]).text_or("");
       answered.reply_ended = choice["finish_reason"].text_or("") == "stop";

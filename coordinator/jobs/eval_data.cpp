@@ -113,15 +113,22 @@ std::vector<Sample> samples_of(const Row& row, Task task) {
 
 }  // namespace
 
-std::vector<Row> read_rows(const std::filesystem::path& file, const std::string& expected_keys) {
+std::vector<Row> read_rows(const std::filesystem::path& file, const std::string& expected_keys,
+                           BadLines bad_lines) {
   std::istringstream lines(read_maybe_gzipped(file));
   std::vector<Row> rows;
+  bool skipped = false;
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    rows.push_back({number, JsonField::parse(line, fmt::format("{}, line {}", file.string(), number))});
+    try {
+      rows.push_back({number, JsonField::parse(line, fmt::format("{}, line {}", file.string(), number))});
+    } catch (const InputError&) {
+      if (bad_lines == BadLines::Refuse) throw;
+      skipped = true;
+    }
   }
-  if (rows.empty()) {
+  if (rows.empty() && !skipped) {
     throw InputError(fmt::format("{}, line 1: the file is empty; expected JSON objects with the keys {}",
                                  file.string(), expected_keys));
   }

@@ -15,8 +15,12 @@ struct Row {
   JsonField fields;
 };
 
+// What becomes of a line that is not JSON.
+enum class BadLines { Refuse, Skip };
+
 // JSON Lines, gzipped or not. Blank lines are skipped. `expected_keys` is for the error on an empty file.
-std::vector<Row> read_rows(const std::filesystem::path& file, const std::string& expected_keys);
+std::vector<Row> read_rows(const std::filesystem::path& file, const std::string& expected_keys,
+                           BadLines bad_lines = BadLines::Refuse);
 
 enum class Task {
   Chat,       // MT-Bench, Spec-Bench.

@@ -244,6 +244,32 @@ def test_a_finished_batch_is_used_as_it_is(gorgon, train, write_jsonl, tmp_path)
     assert made[1]["prompt_token_ids"] == [*b"b"]
 
 
+def test_a_batch_is_read_as_batch_reads_it(gorgon, train, write_jsonl, tiny_model, tmp_path):
+    # Like SentencePiece's, this tokenizer puts a space before a text.
+    tokenizer = json.loads((tiny_model / "tokenizer.json").read_text())
+    tokenizer["normalizer"] = {"type": "Prepend", "prepend": " "}
+    tokenizer["decoder"] = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    template = "{{ messages[0].role }}:{{ messages[0].content }}"
+
+    parts = [{"type": "text", "text": text} for text in "ab"]
+    bodies = [
+        ("chat", {"messages": [{"role": "developer", "content": parts}]}),
+        ("texts", {"prompt": ["c", "d"]}),
+        ("texts", {"prompt": "a repeated id"}),
+        ("ids", {"prompt": [[4, 5], [6]]}),
+    ]
+    prompts = write_jsonl("in.jsonl", [[], *({"custom_id": name, "body": body} for name, body in bodies)])
+    prompts.write_text("{malformed\n" + prompts.read_text())
+    response = {"body": {"choices": [{"text": " one"}]}}
+    replies = write_jsonl("out.jsonl", [{"custom_id": name, "response": response} for name in dict(bodies)])
+    text_flags = ["--tokenizer", tmp_path, "--chat-template", template]
+    gorgon.run(*train("--prompts", prompts, "--replies", replies, *text_flags))
+    made = read_jsonl(tmp_path / "heads/training/conversations.jsonl")
+    assert [row["prompt_token_ids"] for row in made] == [[*b" system:a\nb"], [*b" c"], [4, 5]]
+    assert [row["token_ids"] for row in made] == [[*b" one"]] * 3
+
+
 def test_random_fp8_weights_need_only_a_config(gorgon, train, tiny_model, tmp_path):
     (tmp_path / "shape").mkdir()
     (tmp_path / "shape/config.json").write_bytes((tiny_model / "config.json").read_bytes())
