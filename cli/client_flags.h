@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "cli/engine_flags.h"
 #include "cli/option_table.h"
 #include "coordinator/rpc/client.h"
 
@@ -16,6 +17,9 @@ struct ClientFlags {
   std::filesystem::path tls_ca;
 
   void declare(OptionTable& options);
+
+  // Throws InputError for a flag that would have no effect: the engine's with --server, and these without.
+  void refuse_unused(const EngineFlags& engine) const;
 
   // Reads the files. Throws InputError.
   rpc::ClientOptions resolve() const;

@@ -98,6 +98,7 @@ class GenerateCommand : public Command {
   void check_flags() const {
     if (prompts_.empty()) throw InputError("give --prompt or --prompt-token-ids");
     if (client_.server.empty() == engine_.model.empty()) throw InputError("give either --model or --server");
+    client_.refuse_unused(engine_);
     if (system_ && !chat_) throw InputError("--system needs --chat");
     const auto is_text = [](const Prompt& prompt) { return std::holds_alternative<std::string>(prompt); };
     if (chat_ && !std::ranges::all_of(prompts_, is_text))

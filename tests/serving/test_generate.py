@@ -87,6 +87,37 @@ def test_bad_flags_exit_with_2(gorgon, server, flags, words):
     assert words in gorgon.run("generate", "--server", server.grpc, *flags, expect=2).stderr
 
 
+def test_a_client_refuses_every_engine_flag(gorgon, server):
+    def flags_of(command):
+        text = gorgon.run(command, "--help").stdout
+        return dict(re.findall(r"^\s+(--[\w-]+)(?: (\S+))?", text, re.MULTILINE))
+
+    choices = {"--drafter": "none", "--device": "cpu", "--dtype": "bf16"}
+    choices |= {"--quantize": "fp8", "--kv-dtype": "fp8", "--num-medusa-heads": 2}
+    engine_flags = flags_of("batch").items() & flags_of("generate").items()
+    assert {"--heads", "--fixed-tree", *choices} <= dict(engine_flags).keys()
+    for flag, placeholder in sorted(engine_flags):
+        if flag in ("--json", "--model"):
+            continue
+        given = [flag, choices.get(flag, 32)] if placeholder else [flag]
+        result = gorgon.run("generate", "--server", server.grpc, "--prompt", "a", *given, expect=2)
+        assert f"{flag} has no effect with --server" in result.stderr
+
+
+@pytest.mark.parametrize("flags", [["--tls"], ["--tls-ca", "ca.pem"], ["--token-file", "token"]])
+def test_client_flags_need_a_server(gorgon, tiny_flags, flags):
+    result = gorgon.run("generate", *tiny_flags, "--prompt", "a", *flags, expect=2)
+    assert f"{flags[0]} needs --server" in result.stderr
+
+
+def test_a_server_needs_its_host_and_port(gorgon, server):
+    # The absent file is read only after the address is checked, so no run ever connects.
+    host, _, port = server.grpc.partition(":")
+    for address in (host, port, f"{host}:", f":{port}"):
+        result = gorgon.run("generate", "--server", address, "--prompt", "a", "--tls-ca", "/absent", expect=2)
+        assert f"'{address}' is not HOST:PORT" in result.stderr
+
+
 def test_an_absent_server_is_named(gorgon):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
