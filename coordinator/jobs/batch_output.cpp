@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <nlohmann/json.hpp>
@@ -27,6 +28,12 @@ constexpr int kOk = 200;
 constexpr auto kLockPatience = 3s;
 
 std::string last_error() { return std::generic_category().message(errno); }
+
+// Whether the text can be what is left of a record. A power cut can leave zeros.
+bool starts_like_a_record(std::string_view text) {
+  const std::string start = fmt::format(R"({{"id":"{})", kIdStart);
+  return start.starts_with(text.substr(0, std::min(text.find('\0'), start.size())));
+}
 
 // A new file survives a power cut only once its folder has been written too.
 void sync_folder_of(const fs::path& file) {
@@ -79,9 +86,12 @@ void BatchOutput::resume(const fs::path& input) {
   for (std::string text; std::getline(file, text); whole_bytes += static_cast<off_t>(text.size()) + 1) {
     ++number;
     const bool lacks_newline = file.eof();
-    const json record = json::parse(text, nullptr, /*allow_exceptions=*/false);
-    // A file that starts with something else was never ours to repair. A power cut can leave zeros.
-    if (lacks_newline && record.is_discarded() && (counts_.done() > 0 || text[0] == '{' || text[0] == '\0')) {
+    // The parser would take a zero byte for the end of the text.
+    const json record = text.find('\0') == std::string::npos
+                            ? json::parse(text, nullptr, /*allow_exceptions=*/false)
+                            : json(json::value_t::discarded);
+    // A file that starts with something else was never ours to repair.
+    if (lacks_newline && record.is_discarded() && (counts_.done() > 0 || starts_like_a_record(text))) {
       if (ftruncate(fileno(file_.get()), whole_bytes) != 0) fail_to_write();
       log::info(fmt::format("removed the torn last line of {}", path_.string()));
       return;

@@ -98,13 +98,21 @@ def test_shards_split_the_lines_and_join_by_cat(finished, tmp_path):
     assert finished.json()["resumed"] == 6
 
 
-@pytest.mark.parametrize(("cut", "zeros", "kept"), [(1, 0, 6), (2, 0, 5), (90, 99, 5)])
+@pytest.mark.parametrize(("cut", "zeros", "kept"), [(1, 0, 6), (2, 0, 5), (90, 99, 5), (1, 99, 5)])
 def test_a_torn_last_line_is_repaired(finished, cut, zeros, kept):
     whole = tokens_by_id(finished.output)
     finished.output.write_bytes(finished.output.read_bytes()[:-cut] + bytes(zeros))
     assert finished.json()["resumed"] == kept
     assert tokens_by_id(finished.output) == whole
     assert finished.output.read_bytes().endswith(b"}\n")
+
+
+@pytest.mark.parametrize(("kept", "zeros"), [(3, 0), (60, 0), (3, 9), (0, 9)])
+def test_a_torn_first_line_is_repaired(finished, kept, zeros):
+    whole = tokens_by_id(finished.output)
+    finished.output.write_bytes(finished.output.read_bytes()[:kept] + bytes(zeros))
+    assert finished.json()["resumed"] == 0
+    assert tokens_by_id(finished.output) == whole
 
 
 def assert_refused(batch, message, *flags):
@@ -127,6 +135,8 @@ def test_other_files_are_never_written_to(finished):
     for text, message in [
         ("my notes", "line 1 is not a batch result"),
         (records[0] + records[1][:50] + "\n" + records[2], "line 2 is not a batch result"),
+        ("{'my': 'notes'}", "line 1 is not a batch result"),
+        (records[0][:-1] + "\0" * 9 + records[1][8:], "line 1 is not a batch result"),
         (records[0] * 2, "line 2 repeats"),
     ]:
         finished.output.write_text(text)
