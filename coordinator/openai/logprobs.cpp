@@ -28,10 +28,22 @@ std::string name_of(TokenId token, const Tokenizer* tokenizer) {
   return name;
 }
 
+size_t characters_begun(std::string_view bytes) {
+  return std::ranges::count_if(bytes, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
+}
+
 size_t characters_begun(TokenId token, const Tokenizer* tokenizer) {
   if (tokenizer == nullptr || tokenizer->is_special(token)) return 0;
-  return std::ranges::count_if(tokenizer->token_bytes(token),
-                               [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
+  return characters_begun(tokenizer->token_bytes(token));
+}
+
+// How much of the text the token spells. Encoding may have added it, or a space at its start.
+size_t bytes_spelled(TokenId token, const Tokenizer* tokenizer, std::string_view text) {
+  const std::string_view bytes = bytes_of(token, tokenizer);
+  if (text.starts_with(bytes)) return bytes.size();
+  if (tokenizer->is_special(token)) return 0;
+  if (bytes.starts_with(' ') && text.starts_with(bytes.substr(1))) return bytes.size() - 1;
+  return std::min(bytes.size(), text.size());
 }
 
 // Scores are aligned with the last tokens.
@@ -75,6 +87,20 @@ void append_completion_logprobs(json& logprobs, std::span<const TokenId> tokens,
     logprobs["text_offset"].push_back(cursor.offset);
     cursor.offset += characters_begun(tokens[index], tokenizer);
   }
+}
+
+void append_echo_logprobs(json& logprobs, std::span<const TokenId> tokens, std::span<const TokenScore> scores,
+                          const Tokenizer* tokenizer, std::string_view text, TextCursor& cursor) {
+  append_completion_logprobs(logprobs, tokens, scores, tokenizer, cursor);
+  json& offsets = logprobs["text_offset"];
+  cursor.offset = 0;
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    offsets[index] = cursor.offset;
+    const size_t spelled = bytes_spelled(tokens[index], tokenizer, text);
+    cursor.offset += characters_begun(text.substr(0, spelled));
+    text.remove_prefix(spelled);
+  }
+  cursor.offset += characters_begun(text);
 }
 
 json chat_logprobs(std::span<const TokenId> tokens, std::span<const TokenScore> scores,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -24,6 +25,11 @@ struct TextCursor {
 void append_completion_logprobs(nlohmann::json& logprobs, std::span<const TokenId> tokens,
                                 std::span<const TokenScore> scores, const Tokenizer* tokenizer,
                                 TextCursor& cursor);
+
+// The same for an echoed prompt, which begins the lists. The offsets are places in its text.
+void append_echo_logprobs(nlohmann::json& logprobs, std::span<const TokenId> tokens,
+                          std::span<const TokenScore> scores, const Tokenizer* tokenizer,
+                          std::string_view text, TextCursor& cursor);
 
 nlohmann::json chat_logprobs(std::span<const TokenId> tokens, std::span<const TokenScore> scores,
                              const Tokenizer* tokenizer);

@@ -125,9 +125,10 @@ json ResponseWriter::choice(size_t prompt_index, const ChoiceUpdate& update) {
   json& logprobs = entry["logprobs"];
   if (format_.route == Route::Completions) {
     const bool echo = format_.echo && first;
-    entry["text"] = echo ? echo_text(prompt_index) + update.text : update.text;
+    const std::string echoed = echo ? echo_text(prompt_index) : "";
+    entry["text"] = echoed + update.text;
     if (format_.logprobs) {
-      if (echo) append_completion_logprobs(logprobs, prompt.tokens, prompt.scores, tokenizer_, cursor);
+      if (echo) append_echo_logprobs(logprobs, prompt.tokens, prompt.scores, tokenizer_, echoed, cursor);
       append_completion_logprobs(logprobs, update.token_ids, update.logprobs, tokenizer_, cursor);
     }
   } else {

@@ -1,10 +1,12 @@
 """The OpenAI routes, through the stock SDK."""
 
+import json
+
 import openai
 import pytest
 
-from harness.clients import request
-from harness.tiny_model import CONTEXT
+from harness.clients import fetch, request
+from harness.tiny_model import CONTEXT, EOS
 from serving.cases import CHAT, MODEL, PROMPT, SEEDED
 
 BODY = {**SEEDED, "return_token_ids": True}
@@ -104,6 +106,24 @@ def test_an_echo_may_ask_for_no_tokens(sdk):
     assert complete(sdk, "é", None, echo=True, max_tokens=0).choices[0].text == "é"
     logprobs = complete(sdk, "é", None, echo=True, max_tokens=0, logprobs=0).choices[0].logprobs
     assert logprobs.tokens == ["bytes:\\xc3", "bytes:\\xa9"]
+
+
+def test_echoed_offsets_are_places_in_the_text(sdk):
+    def offsets(prompt):
+        return complete(sdk, prompt, None, echo=True, max_tokens=1, logprobs=0).choices[0].logprobs.text_offset
+
+    assert offsets("a</s>b") == [0, 1, 5, 6]
+    assert offsets([ord("a"), EOS, ord("b")]) == [0, 1, 1, 2]
+
+
+def test_echoed_offsets_skip_the_space_that_encoding_adds(gorgon, tiny_flags, tiny_model, tmp_path):
+    tokenizer = json.loads((tiny_model / "tokenizer.json").read_text())
+    tokenizer["normalizer"] = {"type": "Prepend", "prepend": " "}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    with gorgon.serve(*tiny_flags, "--tokenizer", tmp_path, "--http", "127.0.0.1:0") as server:
+        body = {"prompt": "a b", "echo": True, "max_tokens": 1, "logprobs": 0}
+        logprobs = json.loads(fetch(server.http, "/v1/completions", body).text)["choices"][0]["logprobs"]
+    assert logprobs["tokens"][:4] == list(" a b") and logprobs["text_offset"] == [0, 0, 1, 2, 3]
 
 
 def test_defaults_and_other_spellings(sdk):
