@@ -77,8 +77,10 @@ std::string read_content(const json& content, const std::string& where) {
 ChatMessage read_message(const json& message, const std::string& where) {
   if (!message.is_object()) refuse(fmt::format("{} must be an object with a role and a content", where));
   for (const auto& [name, value] : message.items()) {
+    if (name == "type" && value == "text") continue;  // lm-eval adds it to every message.
     // Clients send the assistant's earlier messages back whole, with their empty fields.
-    if (name != "role" && name != "content" && name != "name" && !value.empty()) {
+    const bool is_empty = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+    if (name != "role" && name != "content" && name != "name" && !is_empty) {
       refuse(fmt::format("{} in {} is not supported", quoted_excerpt(name), where));
     }
   }

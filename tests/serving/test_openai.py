@@ -78,6 +78,11 @@ def test_a_chat_has_the_tokens_of_grpc_whole_and_streamed(sdk, stub):
             )
 
 
+@pytest.mark.parametrize("extra", [{"type": "text"}, {"refusal": None, "tool_calls": [], "reasoning": ""}])
+def test_message_fields_that_say_nothing_are_accepted(sdk, extra):
+    assert chat(sdk, [{**CHAT[0], **extra}]).choices[0].token_ids == chat(sdk).choices[0].token_ids
+
+
 def test_choices_are_numbered_across_prompts(sdk, reference):
     answer = complete(sdk, [[1, 2], list(PROMPT.encode())], n=2)
     assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
