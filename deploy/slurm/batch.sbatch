@@ -23,6 +23,10 @@ source "$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/[^/ ]*
 files=(--input "$1" --output "$2")
 if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
   # The highest index gives the count; to rerun some shards alone, set GORGON_SHARDS.
+  if [[ -z ${GORGON_SHARDS:-} ]] && ((SLURM_ARRAY_TASK_COUNT != SLURM_ARRAY_TASK_MAX + 1)); then
+    echo "--array must run from 0 without gaps, or no job does some lines; to run only some, set GORGON_SHARDS" >&2
+    exit 2
+  fi
   files=(--input "$1" --output "$2.$SLURM_ARRAY_TASK_ID"
     --shard "$SLURM_ARRAY_TASK_ID/${GORGON_SHARDS:-$((SLURM_ARRAY_TASK_MAX + 1))}")
 fi

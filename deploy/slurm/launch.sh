@@ -22,13 +22,14 @@ esac
 # script got SIGUSR1. Slurm's warning cannot reach mpirun's ranks by itself, so the scripts ask for it
 # with --signal=B:USR1 and pass it on.
 launch() {
-  local job interrupted=true
-  warned=false
+  # Not local, since the traps outlast this function.
+  interrupted=true warned=false
   "${launcher[@]}" "$GORGON" "$@" &
   job=$!
-  trap 'warned=true interrupted=true; kill -USR1 "$job"' USR1
+  # The job may have ended already, and under `set -e` a failed kill would end the script.
+  trap 'warned=true interrupted=true; kill -USR1 "$job" 2>/dev/null || true' USR1
   # Without this the script would die first, and leave mpirun's ranks behind.
-  trap 'interrupted=true; kill -USR1 "$job"' TERM
+  trap 'interrupted=true; kill -USR1 "$job" 2>/dev/null || true' TERM
   while $interrupted; do
     interrupted=false status=0
     wait "$job" || status=$?
@@ -37,7 +38,7 @@ launch() {
 
 # serve ARGUMENT...: serves a 70B model to the whole cluster, behind a token. Later flags win.
 serve() {
-  if [[ -z ${GORGON_TOKEN:-} ]]; then
+  if [[ -z ${GORGON_TOKEN:-} && " $* " != *" --token"[-_]"file"[=\ ]* ]]; then
     GORGON_TOKEN=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')
     export GORGON_TOKEN
     (umask 077 && rm -f "gorgon-$SLURM_JOB_ID.token" && echo "$GORGON_TOKEN" >"gorgon-$SLURM_JOB_ID.token")
