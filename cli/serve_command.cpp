@@ -39,7 +39,8 @@ class ReadyFile {
   // Fails now if publish() would, and removes what an earlier server left.
   void claim(const fs::path& path) {
     if (path.empty()) return;
-    if (fs::exists(path) && !fs::is_regular_file(path)) {
+    std::error_code unknown;  // Writing the draft names the cause.
+    if (fs::exists(path, unknown) && !fs::is_regular_file(path, unknown)) {
       throw InputError(fmt::format("--ready-file: {} is not a regular file", path.string()));
     }
     path_ = path;
@@ -138,9 +139,7 @@ class ServeCommand : public Command {
     grpc_address_ = checked_address("--grpc", grpc_flag_);
     if (!http_flag_.empty()) {
       http_address_ = checked_address("--http", http_flag_);
-      if (grpc_address_.port != 0 && grpc_address_.to_string() == http_address_->to_string()) {
-        throw InputError("--grpc and --http need different ports");
-      }
+      if (grpc_address_.overlaps(*http_address_)) throw InputError("--grpc and --http need different ports");
     }
     ready_file_.claim(ready_path_);
   }

@@ -68,6 +68,12 @@ std::string ListenAddress::to_string() const {
                                            : fmt::format("[{}]:{}", ip, port);
 }
 
+bool ListenAddress::overlaps(const ListenAddress& other) const {
+  // gRPC takes either wildcard for both kinds of address.
+  const auto is_wildcard = [](const std::string& text) { return text == "0.0.0.0" || text == "::"; };
+  return port != 0 && port == other.port && (ip == other.ip || is_wildcard(ip) || is_wildcard(other.ip));
+}
+
 void ListenAddress::check_free() const {
   const AddressList entry = look_up(ip, port);
   const int probe = socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);

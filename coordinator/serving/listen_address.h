@@ -15,6 +15,9 @@ struct ListenAddress {
 
   std::string to_string() const;
 
+  // Whether listening on one takes the other's port.
+  bool overlaps(const ListenAddress& other) const;
+
   // Throws InputError with the system's reason if the address cannot be bound right now.
   void check_free() const;
 };

@@ -1,5 +1,6 @@
 """Tokens, TLS, and what `serve` refuses to listen on."""
 
+import socket
 import ssl
 import subprocess
 
@@ -140,6 +141,15 @@ def test_a_port_in_use_is_an_error(gorgon, guarded):
     assert refused(gorgon, "--grpc", guarded.grpc, ranks=2).count("Address already in use") == 1
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_two_listeners_cannot_share_a_port(gorgon, host):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = ["--grpc", f"{host}:{port}", "--http", port]
+    assert "need different ports" in refused(gorgon, *flags, env={"GORGON_TOKEN": TOKEN})
+
+
 def test_bad_addresses_and_files(gorgon, guarded, tmp_path):
     _, other_key = make_certificate(tmp_path)
     (tmp_path / "empty").write_text("\n")
@@ -150,5 +160,6 @@ def test_bad_addresses_and_files(gorgon, guarded, tmp_path):
         (["--tls-cert", guarded.key, "--tls-key", guarded.key], "no PEM certificate"),
         (["--tls-cert", guarded.certificate, "--tls-key", other_key], "is not the key"),
         (["--ready-file", tmp_path / "absent/ready.json"], "--ready-file"),
+        (["--ready-file", tmp_path / ("x" * 300)], "--ready-file: cannot write"),
     ]:
         assert words in refused(gorgon, *flags)
