@@ -23,7 +23,12 @@ def run(tmp_path):
         (tmp_path / name).chmod(0o755)
 
     def run_script(script, *arguments, **variables):
-        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GORGON": "gorgon", "SLURM_JOB_ID": "7", **variables}
+        env = {
+            "PATH": f"{tmp_path}:{os.environ['PATH']}",
+            "GORGON": "gorgon",
+            "SLURM_JOB_ID": "7",
+            **variables,
+        }
         command = ["bash", SCRIPTS / script, *arguments]
         return subprocess.run(
             command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE, check=False

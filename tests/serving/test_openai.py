@@ -115,7 +115,9 @@ def test_an_echo_may_ask_for_no_tokens(sdk):
 
 def test_echoed_offsets_are_places_in_the_text(sdk):
     def offsets(prompt):
-        return complete(sdk, prompt, None, echo=True, max_tokens=1, logprobs=0).choices[0].logprobs.text_offset
+        return (
+            complete(sdk, prompt, None, echo=True, max_tokens=1, logprobs=0).choices[0].logprobs.text_offset
+        )
 
     assert offsets("a</s>b") == [0, 1, 5, 6]
     assert offsets([ord("a"), EOS, ord("b")]) == [0, 1, 1, 2]
