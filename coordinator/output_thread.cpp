@@ -81,11 +81,11 @@ void OutputThread::handle(SchedulerEvents& events, Clock::time_point time) {
   for (const RequestId id : events.started) {
     if (const Stream* stream = find_open(id)) counted_.queue_time.observe(in_seconds(time - stream->arrival));
   }
-  for (auto& [id, progress] : events.updates) {
+  for (auto& [id, progress, failed_choices] : events.updates) {
     Stream* stream = find_open(id);
     if (stream == nullptr) continue;
     std::vector<int> stopped;
-    Update update = stream->reply.finish(std::move(progress), stopped);
+    Update update = stream->reply.finish(std::move(progress), failed_choices, stopped);
     for (const int index : stopped) listener_.choice_stopped(id, index);
     if (update.last || !update.choices.empty()) hold(id, *stream, std::move(update), time);
   }

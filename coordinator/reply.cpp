@@ -39,7 +39,7 @@ Reply::Reply(std::shared_ptr<const Job> job, const Tokenizer* tokenizer)
   usage_.prompt_tokens = job_->prompt_length();
 }
 
-Update Reply::finish(Update update, std::vector<int>& stopped) {
+Update Reply::finish(Update update, std::span<const int> failed_choices, std::vector<int>& stopped) {
   // The scheduler runs on until it hears of a stop string.
   std::erase_if(update.choices, [&](const ChoiceUpdate& part) { return choices_[part.index].ended; });
   std::ranges::sort(update.choices, {}, &ChoiceUpdate::index);
@@ -57,7 +57,8 @@ Update Reply::finish(Update update, std::vector<int>& stopped) {
     choice.ended = true;
     --open_choices_;
   }
-  if (open_choices_ == 0) update.error.reset();  // It lay beyond a stop string.
+  const auto was_stopped = [&](int index) { return choices_[index].ended; };
+  if (!failed_choices.empty() && std::ranges::all_of(failed_choices, was_stopped)) update.error.reset();
   update.last = open_choices_ == 0 || update.error;
 
   usage_ = update.usage;

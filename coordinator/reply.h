@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,8 @@ class Reply {
   Reply(std::shared_ptr<const Job> job, const Tokenizer* tokenizer);
 
   // Takes the scheduler's update. Adds to `stopped` each choice that a stop string ends.
-  Update finish(Update update, std::vector<int>& stopped);
+  // After the last update, the caller cancels the request.
+  Update finish(Update update, std::span<const int> failed_choices, std::vector<int>& stopped);
 
   // The last update of a request that is cut short.
   Update abort(const RequestError& error);

@@ -40,7 +40,7 @@ constexpr auto kFields = std::to_array<SamplingField>({
      "Add tokens such as BOS (default: to text, not to a chat)"},
     {"logprobs", &P::logprobs, "Score each generated token, with this many alternatives"},
     {"prompt_logprobs", &P::prompt_logprobs, "Score each prompt token, with this many alternatives"},
-    {"normalize_logprobs", &P::normalize_logprobs, "Renormalize logprobs over the top-k tokens"},
+    {"normalize_logprobs", &P::normalize_logprobs, "Give logprobs after penalties, temperature and filters"},
     {"num_beams", &P::num_beams, "The width of a beam search; 1 is off"},
     {"length_penalty", &P::length_penalty, "A beam's score is its logprob over its length to this power"},
     {"early_stopping", &P::early_stopping, "When a beam search ends: true, false or never"},

@@ -206,10 +206,10 @@ void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, Segmen
   }
   choice.finish_reason = finish_reason(sequence);
   if (stuck) {
-    fail(group, kNoTokenLeft);
-  } else if (choice.finish_reason) {
-    end_choice(sequence);
+    update_of(group).error = RequestError(ErrorCode::InvalidArgument, kNoTokenLeft);
+    events_.updates[group.update_index].failed_choices.push_back(sequence.index);
   }
+  if (stuck || choice.finish_reason) end_choice(sequence);
 }
 
 void Scheduler::park_beam(Sequence& beam, SegmentResult& result) {

@@ -14,6 +14,8 @@ namespace gorgon {
 struct RequestUpdate {
   RequestId id{};
   Update update;
+  // The choices that caused its error. The others run on, as a stop string may have come first.
+  std::vector<int> failed_choices;
 };
 
 struct SchedulerEvents {

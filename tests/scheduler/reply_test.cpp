@@ -37,6 +37,17 @@ class Reciting : public testing::TestWithParam<int> {
     return answer_.choices.at(0);
   }
 
+  // Two choices, of which the first recites `text_` and the second only dots.
+  void ask_for_two() {
+    request_.sampling.n = 2;
+    request_.sampling.temperature = 1;
+    runner_.script = [recite = runner_.script, prompt = std::get<std::string>(request_.prompt).size(),
+                      started = 0](std::span<const TokenId> history) mutable {
+      const bool is_second = history.size() == prompt ? started++ > 0 : history.back() == '.';
+      return is_second ? TokenId{'.'} : recite(history);
+    };
+  }
+
   std::string text_ = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14";
   Request request_;
   Update answer_;
@@ -89,6 +100,21 @@ TEST_P(Reciting, AFailureBeyondAStopIsNotReported) {
   text_ = "1, 2, 3, 4";
   request_.sampling.stop = {"4"};
   EXPECT_EQ(choice().text, " ");
+}
+
+TEST_P(Reciting, AFailureBeyondAStopSparesTheOtherChoices) {
+  text_ = "1, 2, 3, 4";
+  request_.sampling.stop = {"4"};
+  ask_for_two();
+  EXPECT_EQ(choice().text, " ");
+  EXPECT_EQ(answer_.choices.at(1).text, std::string(18, '.'));
+}
+
+TEST_P(Reciting, AFailureOfOneChoiceEndsTheRequest) {
+  text_ = "1, 2, 3, 4";
+  ask_for_two();
+  stream();
+  EXPECT_TRUE(answer_.last && answer_.error);
 }
 
 TEST_P(Reciting, EveryPieceIsWholeUtf8) {

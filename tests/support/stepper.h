@@ -38,7 +38,7 @@ class Stepper {
     }
     if (scheduler_.is_idle()) return false;
     scheduler_.retire(runner_.collect());
-    for (auto& [id, progress] : scheduler_.take_events().updates) deliver(id, std::move(progress));
+    for (RequestUpdate& progress : scheduler_.take_events().updates) deliver(std::move(progress));
     const PageCounts pages = scheduler_.stats().pages;
     EXPECT_EQ(pages.free + pages.cached + pages.referenced, info_.limits.page_count);
     return true;
@@ -61,12 +61,14 @@ class Stepper {
   const EngineInfo& info() const { return info_; }
 
  private:
-  void deliver(RequestId id, Update progress) {
+  void deliver(RequestUpdate progress) {
+    const RequestId id = progress.id;
     Update& whole = answers_[id];
     EXPECT_FALSE(whole.last);
     std::vector<int> stopped;
-    append(whole, replies_.at(id).finish(std::move(progress), stopped));
+    append(whole, replies_.at(id).finish(std::move(progress.update), progress.failed_choices, stopped));
     for (const int index : stopped) scheduler_.stop_choice(id, index);
+    if (whole.last) scheduler_.cancel(id);
   }
 
   StepRunner& runner_;
