@@ -26,6 +26,8 @@ struct Device {
 };
 
 constexpr Device kGpu{0.004, 8, 0.08, 0.5, 3, 1, 2};
+// A model so small that rows cost much beside its weights.
+constexpr Device kSmallOnGpu{0.012, 4, 0.2, 2, 5, 1, 2};
 constexpr Device kCpu{0.3, 2, 0.2, 0.85, 0, 0, 1};
 
 class Machine {
@@ -43,6 +45,19 @@ class Machine {
     clock_ = 0;
     for (int index = 0; index < batch; ++index) stepper_.submit(counting_request(32, tokens, index % 200));
     stepper_.finish();
+    return clock_;
+  }
+
+  // Each client asks again as soon as it has its answer, so many steps carry a prompt.
+  double time_to_serve(int clients, int requests) {
+    clock_ = 0;
+    Dice lengths(first_seed());
+    std::vector<RequestId> open;
+    do {
+      std::erase_if(open, [&](RequestId id) { return stepper_.answer(id).last; });
+      for (; requests > 0 && std::ssize(open) < clients; --requests)
+        open.push_back(stepper_.submit(counting_request(32, lengths.between(32, 160), requests % 200)));
+    } while (stepper_.step());
     return clock_;
   }
 
@@ -114,6 +129,19 @@ TEST(TreeSizer, NeverLosesMuchOnACpu) {
   for (const int batch : {1, 2, 8}) {
     for (const int tokens : {32, 128, 1000})
       EXPECT_GT(speedup(kCpu, batch, tokens, 1), 0.97) << batch << " x " << tokens;
+  }
+}
+
+TEST(TreeSizer, ServesClientsThatComeAndGo) {
+  for (const auto& [device, least_speedup] : {std::pair(kGpu, 1.2), std::pair(kSmallOnGpu, 0.97)}) {
+    Machine plain(device, 1);
+    Machine adaptive(device, kMaxTreeNodes);
+    for (const int clients : {1, 8}) {
+      const int requests = 24 * clients;
+      EXPECT_GT(plain.time_to_serve(clients, requests) / adaptive.time_to_serve(clients, requests),
+                least_speedup)
+          << clients << " clients, rows cost " << device.row;
+    }
   }
 }
 
