@@ -328,5 +328,7 @@ def test_the_compared_outputs_are_not_overwritten(gorgon, tiny_flags, data, tmp_
     theirs = data([{"outputs": ["a"]}], "outputs.jsonl")
     before = theirs.read_bytes()
     flags = ["--data", data(SUMMARIES[:1]), "--compare", theirs, "--output-dir", tmp_path]
-    assert f"would overwrite {theirs}" in gorgon.run("eval", "summarize", *tiny_flags, *flags, expect=2).stderr
+    assert (
+        f"would overwrite {theirs}" in gorgon.run("eval", "summarize", *tiny_flags, *flags, expect=2).stderr
+    )
     assert theirs.read_bytes() == before
