@@ -42,9 +42,22 @@ struct Client::State {
   std::unique_ptr<v1::Gorgon::Stub> stub;
   std::mutex handler_mutex;  // gRPC has several threads; a Service runs one handler at a time.
   std::mutex mutex;
-  std::condition_variable emptied;
+  std::condition_variable call_released;
   std::map<RequestId, std::shared_ptr<Call>> calls;
   uint64_t submitted = 0;
+  uint64_t released = 0;
+
+  // A call holds the channel, and gRPC aborts if one of its own threads lets go of that last. So a call
+  // counts as released only once it is gone.
+  void release(RequestId id) {
+    std::unique_lock lock(mutex);
+    std::shared_ptr<Call> call = std::move(calls.extract(id).mapped());
+    lock.unlock();
+    call.reset();
+    lock.lock();
+    ++released;
+    call_released.notify_all();
+  }
 
   void sign(grpc::ClientContext& context) const {
     if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
@@ -105,11 +118,7 @@ class Client::Call : public grpc::ClientReadReactor<v1::GenerateResponse> {
     }
     deliver(std::move(last_));
     handler_ = nullptr;
-
-    std::shared_ptr<Call> self;  // Goes after the lock.
-    const std::lock_guard lock(client_.mutex);
-    self = std::move(client_.calls.extract(id_).mapped());
-    client_.emptied.notify_all();
+    client_.release(id_);
   }
 
   void deliver(Update update) {
@@ -138,8 +147,9 @@ Client::~Client() {
     lock.unlock();
     cancel(id);
     lock.lock();
-    state_->emptied.wait(lock, [&] { return !state_->calls.contains(id); });
+    state_->call_released.wait(lock, [&] { return !state_->calls.contains(id); });
   }
+  state_->call_released.wait(lock, [&] { return state_->released == state_->submitted; });
 }
 
 RequestId Client::submit(Request request, UpdateHandler handler) {
