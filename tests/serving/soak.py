@@ -3,7 +3,7 @@
     PYTHONPATH=tests python -m serving.soak --requests 10000 --clients 200
 
 It fails unless every answer is right, every page returns, memory stays flat and the server drains.
-GORGON_BUILD_DIR chooses the build, such as one with a sanitizer.
+GORGON_BUILD_DIR chooses the build; sanitized_soak.sh makes and soaks one with a sanitizer.
 """
 
 import argparse
@@ -170,10 +170,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=200)
+    parser.add_argument("--allow-memory-growth", action="store_true", help="sanitizers hold on to memory")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         report = run(write_model(Path(folder, "model")), options.requests, options.clients)
     print(json.dumps(report))
+    if options.allow_memory_growth:
+        return
     memory = report["resident_mb_by_round_and_rank"]
     for warm, last in zip(memory[WARM_ROUNDS - 1], memory[-1], strict=True):
         assert last <= GROWTH_ALLOWED * warm, f"memory grew from {warm} to {last} MB"
