@@ -53,7 +53,7 @@ std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
     const ChatTemplate layout = engine.chat_template != nullptr ? *engine.chat_template : ChatTemplate();
     const std::string text = layout.render(*chat);
     check_text_size(text.size(), tokenizer, engine.context_length);
-    return tokenizer.encode(text, AddSpecial{add_special.value_or(false)});
+    return layout.encode_rendered(text, AddSpecial{add_special.value_or(false)});
   }
   if (add_special.value_or(false)) refuse("add_special_tokens cannot be true for a prompt of token ids");
   return std::get<std::vector<TokenId>>(std::move(request.prompt));

@@ -148,7 +148,10 @@ std::string ChatTemplate::render(const Chat& chat, GenerationPrompt generation_p
 
 std::vector<TokenId> ChatTemplate::encode(const Chat& chat, GenerationPrompt generation_prompt,
                                           AddSpecial add_special) const {
-  const std::string text = render(chat, generation_prompt);
+  return encode_rendered(render(chat, generation_prompt), add_special);
+}
+
+std::vector<TokenId> ChatTemplate::encode_rendered(const std::string& text, AddSpecial add_special) const {
   const Tokenizer& tokenizer = impl_->tokenizer;
   const std::optional<TokenId> bos = tokenizer.bos();
   if (!impl_->built_in || !bos) return tokenizer.encode(text, add_special);

@@ -37,6 +37,9 @@ class ChatTemplate {
   std::vector<TokenId> encode(const Chat& chat, GenerationPrompt generation_prompt = GenerationPrompt::Yes,
                               AddSpecial add_special = AddSpecial::No) const;
 
+  // The same for what render() gave, so that a caller can check its size first.
+  std::vector<TokenId> encode_rendered(const std::string& text, AddSpecial add_special) const;
+
  private:
   struct Impl;
   std::shared_ptr<const Impl> impl_;

@@ -104,6 +104,18 @@ def test_vicunas_first_word_keeps_its_space_without_legacy(request, tmp_path):
     assert [answer["ids"] for answer in answers] == expected * 2
 
 
+def test_a_served_vicuna_chat_keeps_that_space_too(request, gorgon, tiny_model, tmp_path):
+    original = family_folder(request, "vicuna")
+    shutil.copy(original / "tokenizer.model", tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text('{"legacy": false}')
+    config = json.loads((tiny_model / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "vocab_size": 32000}))
+    model = ["--model", tmp_path, "--random-weights", "--chat-template", "vicuna"]
+    [result] = gorgon.json("generate", *model, "--chat", "--prompt", "Hello", "--max-tokens", 1)["results"]
+    [expected] = encode(original, [f"{VICUNA_SYSTEM} USER: Hello ASSISTANT:"], special=True)
+    assert result["prompt_token_ids"] == expected
+
+
 def test_a_tokenizer_named_without_its_folder(tiny_model, tmp_path, monkeypatch):
     folder = tmp_path / "vicuna"
     folder.mkdir()
