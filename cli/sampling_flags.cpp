@@ -1,8 +1,6 @@
 #include "cli/sampling_flags.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <iterator>
 #include <sstream>
 
@@ -44,10 +42,13 @@ constexpr Form kForm<std::vector<Value>>{Option::Arity::Many, kForm<Value>.place
 // Other flags take ".5" and "1.", which JSON does not.
 json value_of(const std::string& text, Form form) {
   if (!form.real) return text;
-  double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc{} && stop == end && std::isfinite(number) ? json(number) : json(text);
+  try {
+    double number = 0;
+    parse_value(text, number);
+    return number;
+  } catch (const InputError&) {
+    return text;  // The field's reader refuses it by name.
+  }
 }
 
 void store(SamplingParams& params, const SamplingField& field, Form form, const std::string& text) {

@@ -33,7 +33,7 @@ std::string read_text_file(const std::filesystem::path& file) {
   std::ostringstream contents;
   contents << stream.rdbuf();
   std::string text = std::move(contents).str();
-  if (text.starts_with("version https://git-lfs")) {
+  if (text.starts_with(kLfsPointer)) {
     throw InputError(
         fmt::format("{}: this is a Git LFS pointer, not the file; run `git lfs pull`", file.string()));
   }

@@ -11,6 +11,9 @@
 // Everything here throws InputError, naming the file.
 namespace gorgon {
 
+// How the stand-in for a large file begins, in a clone without Git LFS.
+inline constexpr std::string_view kLfsPointer = "version https://git-lfs";
+
 // A whole file, less its byte order mark.
 std::string read_text_file(const std::filesystem::path& file);
 

@@ -124,9 +124,7 @@ class Maker {
     if (job_->prompts.empty()) return ask_for_user_turn(index);
     const UserPrompt& given = job_->prompts[index];
     if (!given.reply) return ask_for_reply(index, encode(given));
-    // An answer keeps its first space, which SentencePiece would add again.
-    std::string_view text = *given.reply;
-    if (tokenizer().strips_leading_space() && text.starts_with(' ')) text.remove_prefix(1);
+    const std::string_view text = tokenizer().without_leading_space(*given.reply);
     std::vector<TokenId> reply = tokenizer().encode(text, AddSpecial::No);
     if (given.reply_ended && tokenizer().eos()) reply.push_back(tokenizer().eos().value_or(0));
     deliver(index, encode(given), reply);

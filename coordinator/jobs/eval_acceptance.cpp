@@ -18,9 +18,7 @@ Totals converse(const Runner& runner, size_t sample, bool all_turns) {
     if (prompt.was_cut) totals.truncated = 1;
     if (!all_turns) break;
     history.push_back({"user", turn});
-    // With SentencePiece, an answer keeps the space before it, which the template writes again.
-    std::string text = answer.choices.at(0).text;
-    if (runner.subject().tokenizer.strips_leading_space() && text.starts_with(' ')) text.erase(0, 1);
+    const std::string text(runner.subject().tokenizer.without_leading_space(answer.choices.at(0).text));
     history.push_back({"assistant", text});
   }
   return totals;

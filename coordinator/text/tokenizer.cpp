@@ -113,4 +113,8 @@ std::optional<TokenId> Tokenizer::eos() const { return impl_->data.eos; }
 int Tokenizer::max_token_bytes() const { return static_cast<int>(impl_->longest); }
 bool Tokenizer::strips_leading_space() const { return impl_->data.strips_leading_space; }
 
+std::string_view Tokenizer::without_leading_space(std::string_view answer) const {
+  return answer.substr(strips_leading_space() && answer.starts_with(' ') ? 1 : 0);
+}
+
 }  // namespace gorgon

@@ -57,6 +57,9 @@ class Tokenizer {
   // Whether encoding puts a space before the text, as SentencePiece does, which decoding takes off.
   bool strips_leading_space() const;
 
+  // An answer keeps its first space. This takes it off where encoding, or a template, would add it again.
+  std::string_view without_leading_space(std::string_view answer) const;
+
  private:
   class Impl;
   std::shared_ptr<const Impl> impl_;

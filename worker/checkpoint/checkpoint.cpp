@@ -21,7 +21,6 @@ std::vector<std::string_view> file_names(CheckpointOf contents) {
 
 TensorTable read_one_file(const std::filesystem::path& path) {
   const auto file = std::make_shared<const TensorFile>(path);
-  constexpr std::string_view kLfsPointer = "version https://git-lfs";
   if (file->size() >= kLfsPointer.size() && file->read(0, kLfsPointer.size(), "its start") == kLfsPointer) {
     file->refuse("this is a Git LFS pointer, not the weights; run `git lfs pull`");
   }
