@@ -64,6 +64,8 @@ class Backend {
   virtual void forget_recordings() noexcept {}
   // Runs `work` once. Like recorded work, it may write no weight, so its operators can start early.
   virtual void overlap(const std::function<void()>& work) { work(); }
+  // Runs `work` once, and does now what its products would do on first meeting up to `rows` rows.
+  virtual void rehearse(int /*rows*/, const std::function<void()>& work) { work(); }
 
   // Sizes the backend's own scratch memory for attention over this many rows.
   virtual void reserve_attention(int rows, int query_heads, int head_dim) = 0;

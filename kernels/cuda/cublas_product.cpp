@@ -2,7 +2,9 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <optional>
 
@@ -24,9 +26,9 @@ cudaDataType cuda_type(DType dtype) {
 }
 
 // cuBLAS is column-major, so it sees each of our matrices transposed.
-cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix) {
+cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix, int rows, int cols) {
   cublasLtMatrixLayoutOpaque_t layout;
-  check(cublasLtMatrixLayoutInit(&layout, cuda_type(matrix.dtype), matrix.cols, matrix.rows, matrix.stride),
+  check(cublasLtMatrixLayoutInit(&layout, cuda_type(matrix.dtype), cols, rows, matrix.stride),
         "describe a matrix");
   return layout;
 }
@@ -37,8 +39,10 @@ struct Description {
   cublasLtMatrixLayoutOpaque_t in;
   cublasLtMatrixLayoutOpaque_t out;
 
-  Description(const Matrix& in_matrix, const Matrix& weight_matrix, const Matrix& out_matrix)
-      : weight(layout_of(weight_matrix)), in(layout_of(in_matrix)), out(layout_of(out_matrix)) {
+  Description(int rows, const Matrix& in_matrix, const Matrix& weight_matrix, const Matrix& out_matrix)
+      : weight(layout_of(weight_matrix, weight_matrix.rows, weight_matrix.cols)),
+        in(layout_of(in_matrix, rows, in_matrix.cols)),
+        out(layout_of(out_matrix, rows, weight_matrix.rows)) {
     check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
     set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (weight_matrix.dtype != DType::FP8) return;
@@ -62,7 +66,7 @@ bool is_aligned(const Matrix& matrix) {
          0;
 }
 
-std::optional<cublasLtMatmulAlgo_t> find_algorithm(cublasLtHandle_t handle, Description& description) {
+std::optional<cublasLtMatmulAlgo_t> find_algorithm(cublasLtHandle_t handle, Description description) {
   cublasLtMatmulPreferenceOpaque_t preference;
   check(cublasLtMatmulPreferenceInit(&preference), "choose a kernel");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -86,12 +90,51 @@ std::optional<cublasLtMatmulAlgo_t> find_algorithm(cublasLtHandle_t handle, Desc
   return best.algo;
 }
 
+// Finding an algorithm takes longer than a small model's step, so row counts within a sixteenth share one.
+int planned_rows(int rows) {
+  return rows <= 8 ? rows
+                   : round_up(rows, std::max(8, static_cast<int>(std::bit_floor(unsigned(rows))) / 16));
+}
+
 }  // namespace
 
 struct CublasProduct::State {
+  using Key = std::array<int64_t, 8>;
+
   cublasLtHandle_t handle = nullptr;
   Buffer workspace;
-  std::map<std::array<int64_t, 8>, std::optional<cublasLtMatmulAlgo_t>> algorithms;
+  std::map<Key, std::optional<cublasLtMatmulAlgo_t>> algorithms;
+
+  static Key key_of(int rows, const Matrix& in, const Matrix& weight, const Matrix& out) {
+    return {rows,
+            weight.rows,
+            weight.cols,
+            in.stride,
+            weight.stride,
+            out.stride,
+            static_cast<int>(weight.dtype),
+            static_cast<int>(out.dtype)};
+  }
+
+  // With the algorithm that suits `rows` rows. False if there is none, or it cannot take these matrices.
+  bool multiply(const Queue& queue, int rows, const Matrix& in, const Matrix& weight, const Matrix& out) {
+    if (!is_aligned(in) || !is_aligned(weight) || !is_aligned(out)) return false;
+    const auto [entry, is_new] = algorithms.try_emplace(key_of(rows, in, weight, out));
+    auto& algorithm = entry->second;
+    if (is_new) algorithm = find_algorithm(handle, Description(rows, in, weight, out));
+    if (!algorithm) return false;
+
+    Description description(in.rows, in, weight, out);
+    const float one = 1;
+    const float zero = 0;
+    const cublasStatus_t status =
+        cublasLtMatmul(handle, &description.product, &one, weight.data, &description.weight, in.data,
+                       &description.in, &zero, out.data, &description.out, out.data, &description.out,
+                       &*algorithm, workspace.get(), kWorkspaceBytes, queue.stream);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED && rows != in.rows) return false;
+    check(status, "multiply");
+    return true;
+  }
 };
 
 CublasProduct::CublasProduct(Backend& backend) : state_(std::make_unique<State>()) {
@@ -102,23 +145,16 @@ CublasProduct::CublasProduct(Backend& backend) : state_(std::make_unique<State>(
 CublasProduct::~CublasProduct() { cublasLtDestroy(state_->handle); }
 
 bool CublasProduct::run(const Queue& queue, const Matrix& in, const Matrix& weight, const Matrix& out) {
-  if (!is_aligned(in) || !is_aligned(weight) || !is_aligned(out)) return false;
-  Matrix written = out.first(in.rows);
-  written.cols = weight.rows;
-  Description description(in, weight, written);
-  const auto [entry, is_new] =
-      state_->algorithms.try_emplace({in.rows, weight.rows, weight.cols, in.stride, weight.stride, out.stride,
-                                      static_cast<int>(weight.dtype), static_cast<int>(out.dtype)});
-  auto& algorithm = entry->second;
-  if (is_new) algorithm = find_algorithm(state_->handle, description);
-  if (!algorithm) return false;
-  const float one = 1;
-  const float zero = 0;
-  check(cublasLtMatmul(state_->handle, &description.product, &one, weight.data, &description.weight, in.data,
-                       &description.in, &zero, out.data, &description.out, out.data, &description.out,
-                       &*algorithm, state_->workspace.get(), kWorkspaceBytes, queue.stream),
-        "multiply");
-  return true;
+  return state_->multiply(queue, planned_rows(in.rows), in, weight, out) ||
+         state_->multiply(queue, in.rows, in, weight, out);
+}
+
+void CublasProduct::rehearse(const Queue& queue, Range rows, const Matrix& in, const Matrix& weight,
+                             const Matrix& out) {
+  for (int planned = planned_rows(rows.begin); planned < rows.end; planned = planned_rows(planned + 1)) {
+    if (!state_->algorithms.contains(State::key_of(planned, in, weight, out)))
+      state_->multiply(queue, planned, in, weight, out);
+  }
 }
 
 }  // namespace gorgon::cuda

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "core/errors.h"
 #include "kernels/cuda/cublas_product.h"
@@ -16,6 +17,8 @@ namespace {
 
 constexpr size_t kMaxRecordings = 256;
 constexpr int kFixedAttentionSplits = 8;
+constexpr size_t kRestreamedBytes = size_t{16} << 20;
+constexpr size_t kMaxStreamedPasses = 8;
 
 cudaDeviceProp properties_of(int device) {
   cudaDeviceProp properties{};
@@ -28,6 +31,25 @@ Stream open_stream(int device) {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
   return Stream(stream);
+}
+
+// The streaming product passes over a weight once for every kStreamedRows rows. While those passes are
+// short, they beat cuBLASLt, whose kernels neither start early nor apply the gate.
+int streamed_rows(const Matrix& weight) {
+  const size_t passes = kRestreamedBytes / (weight.rows * weight.row_bytes());
+  return kStreamedRows * static_cast<int>(std::clamp<size_t>(passes, 1, kMaxStreamedPasses));
+}
+
+template <class Setting>
+void run_with(Setting& setting, Setting value, const std::function<void()>& work) {
+  const Setting before = std::exchange(setting, value);
+  try {
+    work();
+  } catch (...) {
+    setting = before;
+    throw;
+  }
+  setting = before;
 }
 
 class CudaBackend final : public Backend {
@@ -122,15 +144,10 @@ class CudaBackend final : public Backend {
     return is_new;
   }
 
-  void overlap(const std::function<void()>& work) override {
-    queue_.overlap = hopper_;
-    try {
-      work();
-    } catch (...) {
-      queue_.overlap = false;
-      throw;
-    }
-    queue_.overlap = false;
+  void overlap(const std::function<void()>& work) override { run_with(queue_.overlap, hopper_, work); }
+
+  void rehearse(int rows, const std::function<void()>& work) override {
+    run_with(rehearsed_rows_, rows, work);
   }
 
   void forget_recordings() noexcept override { recordings_.clear(); }
@@ -156,12 +173,12 @@ class CudaBackend final : public Backend {
   void add_norm(const NormArgs& args) override { cuda::add_norm(queue(), args); }
 
   void linear(const Matrix& in, const Matrix& weight, const Matrix& out) override {
-    if (streams(in) || !cublas_.run(queue(), in, weight, out)) stream(in, weight, out, false);
+    if (!use_cublas(in, weight, out)) stream(in, weight, out, false);
   }
 
   void gated_linear(const Matrix& in, const Matrix& weight, const Matrix& scratch,
                     const Matrix& out) override {
-    if (!streams(in) && cublas_.run(queue(), in, weight, scratch)) return apply_gate(queue(), scratch, out);
+    if (use_cublas(in, weight, scratch)) return apply_gate(queue(), scratch, out);
     if (out.dtype != DType::FP8) return stream(in, weight, out, true);
     // A row's scale depends on every block's part of it.
     Matrix unquantized = scratch;
@@ -205,7 +222,14 @@ class CudaBackend final : public Backend {
  private:
   cudaEvent_t event_of(Mark mark) const { return marks_.at(static_cast<uint64_t>(mark) % kLiveMarks).get(); }
 
-  bool streams(const Matrix& in) const { return hopper_ && (deterministic_ || in.rows <= kStreamedRows); }
+  // False if the streaming product is to do it.
+  bool use_cublas(const Matrix& in, const Matrix& weight, const Matrix& out) {
+    if (deterministic_) return false;
+    const int streamed = hopper_ ? streamed_rows(weight) : 0;
+    if (streamed < rehearsed_rows_)
+      cublas_.rehearse(queue(), {streamed + 1, rehearsed_rows_ + 1}, in, weight, out);
+    return in.rows > streamed && cublas_.run(queue(), in, weight, out);
+  }
 
   void stream(const Matrix& in, const Matrix& weight, const Matrix& out, bool gated) {
     if (!hopper_) {
@@ -240,6 +264,7 @@ class CudaBackend final : public Backend {
   Stream stream_;
   Queue queue_;
   bool hopper_;
+  int rehearsed_rows_ = 0;
   CublasProduct cublas_;
   UploadRing uploads_;
   std::array<Event, kLiveMarks> marks_;

@@ -243,12 +243,16 @@ void launch_product(const Queue& queue, const StreamingProduct& product) {
   constexpr int kSharedBudget = 218 << 10;
   const Matrix& weight = product.weight;
   const int row_bytes = weight.cols * size_of(weight.dtype);
+  const int passes = ceil_div(product.in.rows, kRows);
+  // Passes run side by side, unless that would make the order of the sums depend on their number.
+  const int multiprocessors =
+      product.fixed_order ? queue.multiprocessors : std::max(queue.multiprocessors / passes, 1);
   const ProductTiling tiling = choose_tiling({.weight_rows = weight.rows,
                                               .row_bytes = row_bytes,
                                               .input_rows = kRows,
                                               .planned_rows = product.fixed_order ? kStreamedRows / 2 : kRows,
                                               .shared_bytes = kSharedBudget},
-                                             queue.multiprocessors);
+                                             multiprocessors);
   const auto size = [](int value) { return static_cast<cuuint32_t>(value); };
   // Eight rows at a time, so that each row's share of a stage is one run in memory.
   const CUtensorMap weight_map = tensor_map(
@@ -265,8 +269,7 @@ void launch_product(const Queue& queue, const StreamingProduct& product) {
       {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated}};
   for (int part = 0; part < tiling.split; ++part) args.steps[part] = tiling.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
-         {dim3(tiling.blocks, ceil_div(product.in.rows, kRows)),
-          tiling.warpgroups() * kWarpgroup + kFetchingThreads,
+         {dim3(tiling.blocks, passes), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
           static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
          args);
 }

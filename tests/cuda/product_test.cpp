@@ -20,6 +20,9 @@ const std::vector<Weight> kLargeWeights{{6144, 4096},   {4096, 4096},   {28672, 
                                         {8192, 28672},  {128256, 8192}, {1280, 8192},  {8192, 1024},
                                         {7168, 8192},   {8192, 3584},   {16032, 8192}};
 
+// Small weights stream in several passes, but none in this many. cuBLASLt plans for a rounder count.
+constexpr int kCublasRows = 531;
+
 Computation product(Weight shape, int rows, DType dtype, DType out_type) {
   return [=](Side& side) {
     const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
@@ -51,7 +54,7 @@ class Product : public CudaTest {
 TEST_F(Product, MatchesTheCpu) {
   for (const DType dtype : weight_types()) {
     for (const Weight shape : kSmallWeights) {
-      for (const int rows : {1, 13, 32, 64, 131}) {
+      for (const int rows : {1, 13, 32, 64, 131, 300, 512, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
         const DType out = dtype != DType::FP8 && rows != 13 ? DType::F32
                           : dtype == DType::F16             ? dtype
@@ -64,17 +67,32 @@ TEST_F(Product, MatchesTheCpu) {
 
 TEST_F(Product, Fp8GivesFp32Logits) {
   if (!hopper()) GTEST_SKIP() << "FP8 needs Hopper";
-  for (const int rows : {4, 200})
+  for (const int rows : {4, 200, kCublasRows})
     expect_like_cpu(product({2048, 1024}, rows, DType::FP8, DType::F32), 1e-3, 2048);
 }
 
 TEST_F(Product, GatedMatchesTheCpu) {
   for (const DType dtype : weight_types()) {
     for (const Weight shape : {Weight{3072, 576}, Weight{512, 8192}}) {
-      for (const int rows : {3, 64, 100}) {
+      for (const int rows : {3, 64, 100, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
         expect_like_cpu(gated_product(shape, rows, dtype), 2 * tolerance_of(dtype), shape.rows / 2);
       }
+    }
+  }
+}
+
+TEST_F(Product, ARehearsalWritesOnlyTheRowsAtHand) {
+  for (const DType dtype : weight_types()) {
+    for (const int rows : {3, kCublasRows}) {
+      const auto rehearsed = [=](Side& side) {
+        const Matrix weight = side.random(1024, 512, dtype, 0.05F);
+        const Matrix in = side.random(rows, 512, dtype);
+        const Matrix out = side.random(2 * kCublasRows, 1024, DType::F32);
+        side.backend.rehearse(out.rows, [&] { side.backend.linear(in, weight, out.first(rows)); });
+        return side.values(out);
+      };
+      expect_like_cpu(rehearsed, 1e-3, 1024);
     }
   }
 }
