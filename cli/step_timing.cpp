@@ -140,12 +140,12 @@ double time_drafting(StepRunner& runner, const StepWorkload& workload) {
           {slot, page, PageId{static_cast<int>(plan.page_edits.size() % limits.page_count)}});
     plan.segments.push_back({slot});
   }
-  const auto step_seconds = [&](bool draft) {
-    plan.draft = draft;
+  const auto step_seconds = [&](int draft_nodes) {
+    plan.draft_nodes = draft_nodes;
     runner.submit(plan);
     return runner.collect().seconds;
   };
-  return median_of_runs(workload.steps, [&] { return step_seconds(true) - step_seconds(false); });
+  return median_of_runs(workload.steps, [&] { return step_seconds(kMaxTreeNodes) - step_seconds(1); });
 }
 
 double time_prefill(Engine& engine, int tokens) {

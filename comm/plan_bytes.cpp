@@ -65,8 +65,8 @@ void walk(Archive& archive, Value& value) {
   if constexpr (Plain<Value>) {
     archive.raw(&value, sizeof value);
   } else if constexpr (MaybeConst<Value, StepPlan>) {
-    auto& [admissions, page_edits, page_copies, segments, draft_logits, draft] = value;
-    walk_all(admissions, page_edits, page_copies, segments, draft_logits, draft);
+    auto& [admissions, page_edits, page_copies, segments, draft_logits, draft_nodes] = value;
+    walk_all(admissions, page_edits, page_copies, segments, draft_logits, draft_nodes);
   } else if constexpr (MaybeConst<Value, Admission>) {
     auto& [slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words] = value;
     walk_all(slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words);

@@ -57,7 +57,7 @@ void Roster::unseat(Sequence& sequence) {
   free_slots_.push_back(*sequence.slot);
   sequence.slot.reset();
   sequence.admitted = false;
-  sequence.has_draft = false;
+  sequence.draft_nodes = 1;
   sequence.draws_in_flight = 0;
   sequence.pages.resend_all();
 }

@@ -27,7 +27,7 @@ bool check_draft(Sequence& sequence, TokenId token) {
   }
   sequence.drafts_left = 0;
   sequence.admitted = false;
-  sequence.has_draft = false;
+  sequence.draft_nodes = 1;
   return false;
 }
 
@@ -104,7 +104,7 @@ void Scheduler::retire(StepResult result) {
       retire_segment(*sequence, planned, result.segments.at(index));
     }
   }
-  sizer_.observe_step(step.shape, rows, result.seconds);
+  sizer_.observe_step(step.shape, rows, result.seconds, result.recorded);
   if (step.shape.batch.speculating > 0) speculation_.tree_rows = step.shape.tree_rows;
 }
 

@@ -28,8 +28,8 @@ struct Sequence {
   int kv_bound = 0;   // The most that this can be once the steps in flight have run.
 
   std::optional<SlotId> slot;
-  bool admitted = false;  // Whether the slot's tokens are this sequence's.
-  bool has_draft = false;
+  bool admitted = false;    // Whether the slot's tokens are this sequence's.
+  int draft_nodes = 1;      // In the slot's draft, with the root.
   int draws_in_flight = 0;  // Steps that will each give at least one token.
   int64_t last_step = 0;
 

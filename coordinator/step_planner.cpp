@@ -67,13 +67,18 @@ class StepPlanner {
                     sampled_left_ - std::min(sampled, limits_.max_sampled_rows / 2));
   }
 
-  int tree_rows(const Sequence& sequence) const { return sequence.has_draft ? step_.shape.tree_rows : 1; }
+  int tree_rows(const Sequence& sequence) const {
+    return sequence.draft_nodes >= tree_rows_ ? tree_rows_ : 1;
+  }
 
   void add_trees(std::vector<Sequence*> sequences, int budget) {
     StepShape& shape = step_.shape;
     shape.batch = describe(sequences);
     shape.tree_rows = sizer_.choose(shape.batch, budget);
-    take_turns(sequences, std::max(budget, shape.tree_rows));
+    // A larger size must be drafted first. Until then, the drafts at hand are verified.
+    for (const Sequence* sequence : sequences)
+      tree_rows_ = std::clamp(sequence->draft_nodes, tree_rows_, shape.tree_rows);
+    take_turns(sequences, std::max(budget, tree_rows_));
     for (Sequence* sequence : sequences) {
       if (sequence->slot) add_tree(*sequence);
     }
@@ -87,7 +92,7 @@ class StepPlanner {
     if (wanted <= budget) return;
 
     const auto is_single = [&](const Sequence* sequence) { return tree_rows(*sequence) == 1; };
-    const bool singles_first = std::ranges::count_if(sequences, is_single) + step_.shape.tree_rows <= budget;
+    const bool singles_first = std::ranges::count_if(sequences, is_single) + tree_rows_ <= budget;
     std::ranges::stable_sort(sequences, {}, [&](const Sequence* sequence) {
       return std::tuple(singles_first && !is_single(sequence), sequence->last_step);
     });
@@ -118,7 +123,7 @@ class StepPlanner {
       short_of_pages_ = true;
       return;
     }
-    if (rows > 1) ++step_.shape.trees;
+    if (rows > 1 && rows == step_.shape.tree_rows) ++step_.shape.trees;
     add(sequence, {.kind = SegmentKind::Tree, .rows = rows, .sampled_rows = rows}, 0);
   }
 
@@ -189,8 +194,8 @@ class StepPlanner {
     sequence.last_step = step_number_;
     if (planned.draws()) ++sequence.draws_in_flight;
     const bool grows = sequence.kv_bound >= sequence.known_length();
-    sequence.has_draft = grows && sequence.job.speculate && step_.shape.tree_rows > 1;
-    plan.draft |= sequence.has_draft;
+    sequence.draft_nodes = grows && sequence.job.speculate ? step_.shape.tree_rows : 1;
+    plan.draft_nodes = std::max(plan.draft_nodes, sequence.draft_nodes);
   }
 
   PlannedStep finish() {
@@ -205,6 +210,7 @@ class StepPlanner {
   int64_t step_number_;
   int rows_left_;
   int sampled_left_;
+  int tree_rows_ = 1;
   bool short_of_pages_ = false;
   PlannedStep step_;
 };

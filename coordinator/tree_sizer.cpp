@@ -17,7 +17,6 @@ constexpr int kMaxTrialSteps = 16;    // Prompts may keep a trial from being tim
 constexpr double kTimeShare = 0.005;  // Trials may lose this share of the running time,
 constexpr double kGainShare = 0.2;    // this share of what speculation has saved,
 constexpr double kHopeShare = 0.6;    // and this share of what they are predicted to save.
-constexpr double kCaptureCost = 3;    // Of recording a CUDA graph, in plain steps.
 constexpr double kDraftCost = 0.1;    // Until it is measured, drafting costs this much of a plain step,
 constexpr double kDraftRows = 0.5;    // and this many rows for each sequence.
 constexpr double kMargin = 1.08;      // By how much drafts must beat plain decoding.
@@ -75,10 +74,9 @@ void TreeSizer::observe_tree(int rows, std::span<const int32_t> accepted_nodes) 
   if (!fixed_) acceptance_.observe(rows, accepted_nodes);
 }
 
-void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seconds) {
+void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seconds, bool recorded) {
   if (fixed_ || sizes_.size() == 1) return;
-  if (seconds > 0) row_seconds_ = std::min(row_seconds_, seconds / total_rows);
-  records_graphs_ |= seconds == 0;
+  row_seconds_ = std::min(row_seconds_, seconds / total_rows);
   const DecodeBatch batch = shape.batch;
   if (batch.speculating == 0) return;
 
@@ -95,11 +93,18 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
 
   const int option = static_cast<int>(std::ranges::find(sizes_, shape.tree_rows) - sizes_.begin());
   const bool verified = option > 0 && shape.trees * 4 >= batch.speculating * 3;
-  const bool timed = seconds > 0 && !shape.has_chains && (option == 0 || verified);
+  const bool timed = !recorded && !shape.has_chains && (option == 0 || verified);
   if (option == 0) acceptance_.age();
   const std::vector<double> tokens = worth(batch);
   load.credit += kTimeShare;
-  if (unit_ > 0 && !shape.has_chains) settle_account(load, tokens, option, verified, seconds);
+  const double predicted = unit_ > 0 ? predict_cost(load, option) : 0;
+  if (recorded) {
+    const double delay = std::max(seconds - predicted * unit_, 0.0);
+    recording_seconds_ = recording_seconds_ > 0 ? std::midpoint(recording_seconds_, delay) : delay;
+  }
+  // Prompts hide what the trees beside them cost.
+  if (unit_ > 0)
+    settle_account(load, tokens, option, verified, shape.has_chains ? predicted : seconds / unit_);
 
   if (trial_) {
     follow_trial(load, tokens,
@@ -184,7 +189,7 @@ double TreeSizer::predict_cost(const Load& load, int option) const {
 }
 
 void TreeSizer::settle_account(Load& load, std::span<const double> tokens, int option, bool verified,
-                               double seconds) const {
+                               double cost) const {
   // What this step's tokens would have cost with another option.
   const auto cost_with = [&](int other) {
     return tokens[verified ? option : 0] / tokens[other] * predict_cost(load, other);
@@ -192,7 +197,7 @@ void TreeSizer::settle_account(Load& load, std::span<const double> tokens, int o
   if (option == load.best) {
     load.credit += kGainShare * std::max(cost_with(0) - cost_with(option), 0.0);
   } else {
-    load.credit -= seconds > 0 ? std::max(seconds / unit_ - cost_with(load.best), 0.0) : kCaptureCost;
+    load.credit -= std::max(cost - cost_with(load.best), 0.0);
   }
 }
 
@@ -200,12 +205,11 @@ void TreeSizer::settle_account(Load& load, std::span<const double> tokens, int o
 double TreeSizer::trial_price(const Load& load, std::span<const double> tokens, int option) const {
   const double loss_per_step =
       predict_cost(load, option) - tokens[option] / tokens[load.best] * predict_cost(load, load.best);
-  // One graph to draft, one to verify, and one for each smaller batch as the sequences end at different
-  // times.
-  const bool needs_graphs = records_graphs_ && !load.options[option].measured;
-  const int graphs = needs_graphs ? (load.best == 0 ? 1 : 0) + level(load.batch.speculating) : 0;
+  // One graph now, and one for each smaller batch as the sequences end at different times.
+  const int graphs = load.options[option].measured ? 0 : level(load.batch.speculating);
   const double steps_left = load.batch.tokens_left * tokens[0] / tokens[option];
-  return graphs * kCaptureCost + loss_per_step * (loss_per_step > 0 ? kSamples : kHopeShare * steps_left);
+  return graphs * recording_seconds_ / unit_ +
+         loss_per_step * (loss_per_step > 0 ? kSamples : kHopeShare * steps_left);
 }
 
 void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {

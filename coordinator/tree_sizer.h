@@ -39,7 +39,7 @@ class TreeSizer {
   int choose(DecodeBatch batch, int row_budget) const;
 
   void observe_tree(int rows, std::span<const int32_t> accepted_nodes);
-  void observe_step(const StepShape& shape, int total_rows, double seconds);
+  void observe_step(const StepShape& shape, int total_rows, double seconds, bool recorded);
 
  private:
   struct Option {
@@ -76,7 +76,7 @@ class TreeSizer {
   std::vector<double> worth(DecodeBatch batch) const;
   double predict_cost(const Load& load, int option) const;
   void settle_account(Load& load, std::span<const double> tokens, int option, bool verified,
-                      double seconds) const;
+                      double cost) const;
   double trial_price(const Load& load, std::span<const double> tokens, int option) const;
   void pick_best(Load& load, std::span<const double> tokens) const;
   void consider_trial(const Load& load, std::span<const double> tokens);
@@ -87,8 +87,8 @@ class TreeSizer {
   std::vector<int> sizes_;
   AcceptanceEstimate acceptance_;
   std::map<LoadKey, Load> loads_;
-  double row_seconds_;  // The least that any step took per row: more than one further row costs.
-  bool records_graphs_ = false;
+  double row_seconds_;            // The least that any step took per row: more than one further row costs.
+  double recording_seconds_ = 0;  // How long recording a graph has lately kept the device waiting.
 
   // These describe the load of the latest steps.
   LoadKey current_{};

@@ -93,9 +93,9 @@ struct StepPlan {
   std::vector<PageCopy> page_copies;
   std::vector<Segment> segments;    // At least one; trees before chains; each slot at most once.
   std::vector<float> draft_logits;  // [rows, vocab]
-  // Whether to draft for each sequence that gains a token. A tree may have more than one row only
-  // if the step that gave its slot its last token did so.
-  bool draft = false;
+  // How many nodes, with the root, to draft for each sequence that gains a token. A tree may have as many
+  // rows as were drafted in the step that gave its slot its last token.
+  int32_t draft_nodes = 1;
 };
 
 struct TokenLogprob {
@@ -122,8 +122,8 @@ struct SegmentResult {
 
 struct StepResult {
   std::vector<SegmentResult> segments;  // In the plan's order.
-  // How long the workers were busy with this step; 0 if one-off work such as a graph capture hid that.
-  double seconds = 0;
+  double seconds = 0;                   // How long the workers were busy with this step.
+  bool recorded = false;  // That time includes recording a graph, which later steps of this shape are spared.
 };
 
 // What the workers can take, the same on every rank.

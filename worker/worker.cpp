@@ -12,23 +12,40 @@
 namespace gorgon {
 namespace {
 
+// Longer steps hide the loading of a kernel.
+constexpr int kRehearsedRows = 1024;
+
 struct PendingStep {
   std::vector<Segment> segments;
   std::vector<SamplerSettings> samplers;  // A slot may have a new tenant by the time of collect().
   int readback = 0;
   Mark started{};
   Mark finished{};
-  bool timed = true;
+  bool recorded = false;
 };
 
-// Everything that decides which operators a step of trees queues.
-uint64_t recording_key(const RowBatch& batch, SamplingNeeds needs, bool draft) {
+// Everything that decides which operators the forward pass over trees queues.
+uint64_t recording_key(const RowBatch& batch) {
   uint64_t key = 0;
   for (const int size : {batch.row_count(), batch.segment_count(), batch.trees.longest})
     key = key << 16 | size;
-  for (const bool flag : {needs.whole_logits, needs.scores, draft})
-    key = key << 1 | static_cast<uint64_t>(flag);
   return key;
+}
+
+// Loads the libraries' kernels and lets NCCL connect, which must not happen in a user's request.
+void warm_up(StepRunner& runner) {
+  const StepLimits& limits = runner.limits();
+  // Every position of the unedited page table is in page 0.
+  const auto run_prompt = [&](int rows, int draft_nodes) {
+    StepPlan plan;
+    plan.admissions.emplace_back().tokens.resize(rows);
+    plan.segments.push_back({.kind = SegmentKind::Chain, .rows = rows});
+    plan.draft_nodes = draft_nodes;
+    runner.submit(plan);
+    runner.collect();
+  };
+  run_prompt(std::min({limits.max_rows, limits.max_seq_len, 256}), 1);
+  for (int nodes = 2; nodes <= kMaxTreeNodes; nodes *= 2) run_prompt(1, nodes);
 }
 
 Model load_model(const WorkerOptions& options, const ModelConfig& config, const StepLimits& limits,
@@ -105,18 +122,7 @@ void Worker::start() {
       state.cache->attach(part);
   }
   if (!state.drafters.empty()) state.limits.node_chances = state.drafters.back()->node_chances();
-  if (!gpu) return;
-
-  // Loads the libraries' kernels and lets NCCL connect, which must not happen in a user's request.
-  // Every position of the unedited page table is in page 0.
-  for (const int rows : {1, std::min({state.limits.max_rows, state.limits.max_seq_len, 256})}) {
-    StepPlan plan;
-    plan.admissions.emplace_back().tokens.resize(rows);
-    plan.segments.push_back({.kind = SegmentKind::Chain, .rows = rows});
-    plan.draft = true;
-    submit(plan);
-    collect();
-  }
+  if (gpu) state.backend.rehearse(std::min(state.limits.max_rows, kRehearsedRows), [&] { warm_up(*this); });
 }
 
 void Worker::submit(const StepPlan& plan) {
@@ -130,26 +136,29 @@ void Worker::submit(const StepPlan& plan) {
   state.next_readback = (state.next_readback + 1) % Verifier::kReadbacks;
 
   // Prompts come in every size, and are long enough to hide their launches.
-  const bool recorded = state.backend.is_gpu() && plan.segments.back().kind == SegmentKind::Tree;
-  const RowBatch batch = state.builder.stage(plan, *state.cache, recorded);
+  const bool replays = state.backend.is_gpu() && plan.segments.back().kind == SegmentKind::Tree;
+  const RowBatch batch = state.builder.stage(plan, *state.cache, replays);
   const SamplingNeeds needs = state.verifier.stage(plan);
   for (const Segment& segment : plan.segments) step.samplers.push_back(state.builder.sampler(segment.slot));
 
-  const bool draft = plan.draft && batch.sampled_count > 0;
-  const auto work = [&] {
+  const auto forward = [&] {
     state.builder.derive_rows(batch);
-    const Matrix hidden = state.model.forward(batch, *state.cache, state.taps);
+    state.model.forward(batch, *state.cache, state.taps);
     for (const auto& drafter : state.drafters) drafter->follow(batch);
-    const DraftContext verified =
-        state.verifier.verify(batch, hidden, state.model.lm_head(), *state.cache, needs);
-    if (!draft) return;
-    for (const auto& drafter : state.drafters) drafter->propose(verified);
   };
-  if (recorded) {
-    step.timed = !state.backend.replay(recording_key(batch, needs, draft), work);
+  if (replays) {
+    step.recorded = state.backend.replay(recording_key(batch), forward);
   } else {
-    state.backend.overlap(work);
+    state.backend.overlap(forward);
   }
+  // These are few launches. In the recording, each sampling option and draft size would need its own.
+  state.backend.overlap([&] {
+    DraftContext verified =
+        state.verifier.verify(batch, state.model.hidden(batch), state.model.lm_head(), *state.cache, needs);
+    if (plan.draft_nodes == 1 || batch.sampled_count == 0) return;
+    verified.nodes = plan.draft_nodes;
+    for (const auto& drafter : state.drafters) drafter->propose(verified);
+  });
   state.verifier.start_readback(step.readback, batch, needs);
   step.finished = state.backend.mark();
 }
@@ -164,13 +173,14 @@ StepResult Worker::collect() {
     std::this_thread::yield();
   }
   return {state.verifier.results(step.readback, step.segments, step.samplers),
-          step.timed ? state.backend.seconds_between(step.started, step.finished) : 0};
+          state.backend.seconds_between(step.started, step.finished), step.recorded};
 }
 
 Matrix Worker::encode(const StepPlan& plan) {
   const RowBatch batch = state_->builder.stage(plan, *state_->cache, false);
   state_->builder.derive_rows(batch);
-  return state_->model.forward(batch, *state_->cache);
+  state_->model.forward(batch, *state_->cache);
+  return state_->model.hidden(batch);
 }
 
 const ModelConfig& Worker::config() const { return state_->config; }

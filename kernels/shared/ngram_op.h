@@ -72,10 +72,10 @@ struct MergeLookups {
 
  private:
   template <class Team>
-  static GORGON_SHARED int insert_continuation(const Team& team, float matched, float chance, int count,
-                                               Scratch& tree) {
+  GORGON_SHARED int insert_continuation(const Team& team, float matched, float chance, int count,
+                                        Scratch& tree) const {
     int parent = 0;
-    for (int depth = 0; depth < kMaxDraftDepth; ++depth) {
+    for (int depth = 0; depth < kMaxDraftDepth && depth + 1 < node_limit; ++depth) {
       const TokenId token = tree.continuation[depth];
       int node = 0;
       for_each(team, count, [&](int other) {

@@ -67,17 +67,21 @@ Rig::Rig(RigOptions options) : backend_(make_backend()), collectives_(*backend_)
   stepper_ = std::make_unique<Stepper>(*worker_, options.engine, &tokenizer_);
 }
 
-std::vector<std::vector<float>> Rig::logits_after(std::span<const TokenId> tokens) {
+void Rig::run_prompt(std::span<const TokenId> tokens, int draft_nodes) {
   const int rows = static_cast<int>(tokens.size());
   StepPlan plan;
   plan.admissions.emplace_back().tokens.assign(tokens.begin(), tokens.end());
   for (int page = 0; page < pages_for(rows); ++page)
     plan.page_edits.push_back({.index = page, .page = PageId{page}});
   plan.segments.push_back({.kind = SegmentKind::Chain, .rows = rows, .sampled_rows = rows});
+  plan.draft_nodes = draft_nodes;
   worker_->submit(plan);
   worker_->collect();
+}
 
-  const Matrix logits = worker_->logits(rows);
+std::vector<std::vector<float>> Rig::logits_after(std::span<const TokenId> tokens) {
+  run_prompt(tokens);
+  const Matrix logits = worker_->logits(static_cast<int>(tokens.size()));
   const std::vector<float> values = read_matrix(*backend_, logits);
   std::vector<std::vector<float>> by_row;
   for (auto row = values.begin(); row != values.end(); row += logits.cols) {

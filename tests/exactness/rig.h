@@ -37,7 +37,11 @@ class Rig {
   Update complete(Request request) { return stepper_->complete(std::move(request)); }
   SchedulerStats stats() { return stepper_->scheduler().stats(); }
 
-  // The raw logits after each of the tokens. It bypasses the scheduler, so the rig must serve nothing else.
+  Backend& backend() { return *backend_; }
+
+  // Runs the tokens in slot 0. It bypasses the scheduler, so the rig must serve nothing else.
+  void run_prompt(std::span<const TokenId> tokens, int draft_nodes = 1);
+  // The raw logits after each of the tokens, from run_prompt().
   std::vector<std::vector<float>> logits_after(std::span<const TokenId> tokens);
 
  private:

@@ -14,7 +14,7 @@ StepPlan full_plan() {
   admission.sampler.acceptance = Acceptance::Typical;
   return {{Admission{}, admission}, {{SlotId{3}, 1, PageId{12}}},
           {{PageId{1}, PageId{2}}}, {{SlotId{3}, SegmentKind::Chain, 4, 2, 1}},
-          {0.25F, -3.0F},           true};
+          {0.25F, -3.0F},           8};
 }
 
 TEST(PlanBytes, KeepEveryField) {
@@ -33,7 +33,7 @@ TEST(PlanBytes, KeepEveryField) {
   EXPECT_THAT(plan.page_copies, ElementsAre(FieldsAre(PageId{1}, PageId{2})));
   EXPECT_THAT(plan.segments, ElementsAre(FieldsAre(SlotId{3}, SegmentKind::Chain, 4, 2, 1)));
   EXPECT_THAT(plan.draft_logits, ElementsAre(0.25F, -3.0F));
-  EXPECT_TRUE(plan.draft);
+  EXPECT_EQ(plan.draft_nodes, 8);
 }
 
 TEST(PlanBytes, RefuseAnyOtherLength) {

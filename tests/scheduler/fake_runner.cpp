@@ -52,7 +52,7 @@ void FakeRunner::submit(const StepPlan& plan) {
     require(admission.cached < std::ssize(admission.tokens), "an admission leaves a token to compute");
     Slot& slot = slots_.at(static_cast<size_t>(admission.slot));
     slot.admission = admission;
-    slot.has_draft = false;
+    slot.draft_nodes = 1;
     slot.digests.clear();
     for (const TokenId token : std::span(admission.tokens).first(admission.cached)) {
       slot.digests.push_back(mix(slot.digests.empty() ? 0 : slot.digests.back(), token));
@@ -77,9 +77,10 @@ void FakeRunner::submit(const StepPlan& plan) {
     const size_t length = slot.admission.tokens.size();
     result.segments.push_back(segment.kind == SegmentKind::Tree ? run_tree(slot, segment)
                                                                 : run_chain(slot, segment, draft_logits));
-    slot.has_draft = plan.draft && slot.admission.tokens.size() > length;
+    slot.draft_nodes = slot.admission.tokens.size() > length ? plan.draft_nodes : 1;
   }
   require(draft_logits.empty(), "all draft logits are used");
+  result.recorded = records(plan);
   result.seconds = seconds_of(plan);
 }
 
@@ -161,7 +162,7 @@ TokenId FakeRunner::sample(const Slot& slot, SegmentResult& result) const {
 
 SegmentResult FakeRunner::run_tree(Slot& slot, const Segment& segment) {
   require(slot.digests.size() + 1 == slot.admission.tokens.size(), "a tree starts at the last token");
-  require(segment.rows == 1 || slot.has_draft, "a tree of several rows has a draft");
+  require(segment.rows <= slot.draft_nodes, "a tree's rows were drafted");
   require(segment.rows <= std::ssize(limits_.node_chances) && segment.sampled_rows == segment.rows,
           "a tree's rows");
   SegmentResult result;

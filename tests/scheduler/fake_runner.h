@@ -27,6 +27,7 @@ class FakeRunner : public StepRunner {
   // Scales the limits' node chances.
   double luck = 1;
   std::function<double(const StepPlan&)> seconds_of = [](const StepPlan&) { return 0.001; };
+  std::function<bool(const StepPlan&)> records = [](const StepPlan&) { return false; };  // Asked first.
   std::function<TokenId(std::span<const TokenId>)> script;  // Replaces the made-up model.
   bool checks_reads = true;
 
@@ -35,7 +36,7 @@ class FakeRunner : public StepRunner {
     Admission admission;            // Its tokens grow.
     std::vector<uint64_t> digests;  // Of the positions that have KV.
     std::vector<PageId> pages;
-    bool has_draft = false;
+    int draft_nodes = 1;
   };
 
   void check_shape(const StepPlan& plan) const;

@@ -114,7 +114,7 @@ TEST(Scheduler, ARequestMayDeclineDrafts) {
   Request request = counting_request(4, 10);
   request.speculate = false;
   EXPECT_EQ(engine.stepper.complete(request).usage.steps, 10);
-  EXPECT_EQ(std::ranges::count(engine.plans, true, &StepPlan::draft), 0);
+  EXPECT_EQ(std::ranges::max(engine.plans, {}, &StepPlan::draft_nodes).draft_nodes, 1);
 }
 
 TEST(Scheduler, ReusesWholePagesButNeverTheLastToken) {

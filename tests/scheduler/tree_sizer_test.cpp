@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <set>
-#include <tuple>
+#include <utility>
 
 #include "tests/scheduler/fake_runner.h"
 #include "tests/scheduler/fixtures.h"
@@ -37,6 +37,7 @@ class Machine {
         runner_(limits_of(device, tree_rows), first_seed()),
         stepper_(runner_, options_of(fixed)) {
     runner_.checks_reads = false;
+    runner_.records = [this](const StepPlan& plan) { return recording_ = is_new_shape(plan); };
     runner_.seconds_of = [this](const StepPlan& plan) { return charge(plan); };
   }
 
@@ -79,26 +80,24 @@ class Machine {
     return options;
   }
 
+  static bool has_chain(const StepPlan& plan) { return plan.segments.back().kind == SegmentKind::Chain; }
+
+  bool is_new_shape(const StepPlan& plan) {
+    const int longest = std::ranges::max(plan.segments, {}, &Segment::rows).rows;
+    return device_.capture > 0 && !has_chain(plan) &&
+           shapes_.emplace(std::bit_ceil(plan.segments.size()), longest).second;
+  }
+
   double charge(const StepPlan& plan) {
     unsigned rows = 0;
-    int longest = 0;
-    for (const Segment& segment : plan.segments) {
-      rows += segment.rows;
-      longest = std::max(longest, segment.rows);
-    }
-    const bool has_chain = plan.segments.back().kind == SegmentKind::Chain;
-    double cost =
-        1 + device_.row * std::max(rows - device_.free_rows, 0.0) + (has_chain ? device_.prompt_delay : 0);
-    if (plan.draft)
+    for (const Segment& segment : plan.segments) rows += segment.rows;
+    double cost = 1 + device_.row * std::max(rows - device_.free_rows, 0.0) +
+                  (has_chain(plan) ? device_.prompt_delay : 0);
+    if (plan.draft_nodes > 1)
       cost +=
           device_.draft + device_.row * device_.draft_rows * static_cast<double>(plan.segments.size() - 1);
+    if (recording_) cost += device_.capture;
     clock_ += cost;
-    const bool is_new =
-        !has_chain && shapes_.emplace(std::bit_ceil(plan.segments.size()), longest, plan.draft).second;
-    if (is_new && device_.capture > 0) {
-      clock_ += device_.capture;
-      return 0;
-    }
     // Only the measurement is noisy, so that two runs stay comparable.
     disturbed_ = disturbed_ ? dice_.one_in(2) : dice_.one_in(40);
     return cost * dice_.real(0.95F, 1.05F) * (disturbed_ ? 2 : 1);
@@ -110,7 +109,8 @@ class Machine {
   Dice dice_{first_seed()};
   double clock_ = 0;
   bool disturbed_ = false;
-  std::set<std::tuple<size_t, int, bool>> shapes_;
+  bool recording_ = false;
+  std::set<std::pair<size_t, int>> shapes_;
 };
 
 double speedup(const Device& device, int batch, int tokens, double luck) {

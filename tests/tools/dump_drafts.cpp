@@ -47,7 +47,7 @@ class Session {
   // It drafts if the proposal has a name.
   void step(SegmentKind kind, int rows, int sampled_rows, const std::string& name) {
     plan_.segments.push_back({slot_, kind, rows, sampled_rows});
-    plan_.draft = !name.empty();
+    plan_.draft_nodes = name.empty() ? 1 : kMaxTreeNodes;
     worker_->submit(std::exchange(plan_, {}));
     const SegmentResult result = worker_->collect().segments.at(0);
     tokens_.insert(tokens_.end(), result.tokens.begin(), result.tokens.end());

@@ -56,7 +56,7 @@ class DumpLogits : public Command {
       plan.page_edits.push_back({SlotId{0}, page, PageId{page}});
     plan.segments.push_back(
         {SlotId{0}, rows.begin == 0 ? SegmentKind::Chain : SegmentKind::Tree, rows.size(), rows.size()});
-    plan.draft = true;
+    plan.draft_nodes = kMaxTreeNodes;
     return plan;
   }
 

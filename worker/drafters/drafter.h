@@ -15,6 +15,7 @@ struct DraftContext {
   int segment_count = 0;
   Matrix hidden;                       // Of the sampled rows, after the final norm.
   const int32_t* last_rows = nullptr;  // For each segment, the row of `hidden` behind its newest token.
+  int nodes = kMaxTreeNodes;           // The most that the next step will verify, with the root.
 };
 
 struct DrafterNeeds {
@@ -37,11 +38,12 @@ class Drafter {
   // the KV. So a cell's state may depend on no later token.
   virtual std::vector<KvWords> allocate_pages(int /*pages*/, Arena& /*arena*/) { return {}; }
 
-  // Writes that state for a step's rows. It runs after every forward pass, whether or not the step drafts.
+  // Writes that state for a step's rows. It runs after every forward pass, whether or not the step drafts,
+  // and may be recorded and replayed with it.
   virtual void follow(const RowBatch& /*batch*/) {}
 
   // Writes Slot::draft for every segment that gained a token. That draft holds what earlier drafters
-  // proposed, or just the root. The work is queued on the backend, and may be recorded and replayed.
+  // proposed, or just the root. The work is queued on the backend, and must not wait for it.
   virtual void propose(const DraftContext& context) = 0;
 };
 

@@ -92,8 +92,9 @@ void EagleDrafter::follow(const RowBatch& batch) {
 }
 
 void EagleDrafter::propose(const DraftContext& context) {
-  // The search is no wider or deeper than the trees that a step could verify for this many sequences.
-  const int drafts = std::clamp(level_rows_ / context.segment_count - 1, 1, max_drafts_);
+  // The search is no wider or deeper than the trees that the next step could verify.
+  const int nodes = std::min(context.nodes, level_rows_ / context.segment_count);
+  const int drafts = std::clamp(nodes - 1, 1, max_drafts_);
   EagleLevel level = level_at(0, std::min(drafts, EagleSearch::kMaxWidth), context.segment_count);
   passes_.clear();
   backend_->run({PlaceEagleRoots{context.table, context.segments, context.verdicts, level}});

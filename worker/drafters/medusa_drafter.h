@@ -8,7 +8,8 @@
 
 namespace gorgon {
 
-// Fills a fixed tree with the heads' likeliest tokens. It replaces the draft, so it must come first.
+// Fills the first nodes of a fixed tree with the heads' likeliest tokens.
+// It replaces the draft, so it must come first.
 class MedusaDrafter : public Drafter {
  public:
   MedusaDrafter(MedusaWeights weights, MedusaTree tree, const Model& model, int max_sequences, Arena& arena,
@@ -17,18 +18,16 @@ class MedusaDrafter : public Drafter {
   std::vector<float> node_chances() const override;
   void propose(const DraftContext& context) override;
 
-  // This rank's share of the latest proposal's logits: [heads that the tree uses * sequences, vocabulary].
+  // This rank's share of the latest proposal's logits: [heads that it used * sequences, vocabulary].
   const Matrix& logits() const { return latest_logits_; }
   const MedusaWeights& weights() const { return weights_; }
 
  private:
-  Matrix run_blocks(const Matrix& hidden);
-  Matrix project(const Matrix& states);
+  Matrix run_blocks(const Matrix& hidden, int heads);
+  Matrix project(const Matrix& states, int heads);
 
   MedusaWeights weights_;
   MedusaTree tree_;
-  int heads_;  // As many as the tree is deep.
-  int ranks_per_head_;
   Backend* backend_;
   int parts_;
   VocabSplit vocab_;

@@ -26,7 +26,7 @@ void NgramDrafter::propose(const DraftContext& context) {
                               .segments = context.segments,
                               .verdicts = context.verdicts,
                               .segment_count = context.segment_count,
-                              .node_limit = static_cast<int>(chances_.size())}});
+                              .node_limit = std::min(context.nodes, static_cast<int>(chances_.size()))}});
 }
 
 }  // namespace gorgon

@@ -14,17 +14,14 @@ Model::Model(const ModelConfig& config, const Shard& shard, const Precision& pre
       decoder_(config, shard, precision.activations, max_rows, max_positions, arena, collectives),
       hidden_(arena.matrix(max_rows, config.hidden_size, precision.activations)) {}
 
-Matrix Model::forward(const RowBatch& batch, const KvCache& cache, std::span<const LayerTap> taps) {
+void Model::forward(const RowBatch& batch, const KvCache& cache, std::span<const LayerTap> taps) {
   decoder_.embed(weights_.embedding, batch);
   for (int layer = 0; layer < config_.layer_count; ++layer) run_layer(layer, batch, cache, taps);
-  const Matrix hidden = hidden_.first(batch.sampled_count);
-  if (hidden.rows > 0) {
-    NormArgs last = decoder_.norm_args(weights_.final_norm, hidden_.first(batch.row_count()));
-    last.out = hidden;
-    last.source_rows = batch.sampled_sources;
-    backend_->add_norm(last);
-  }
-  return hidden;
+  if (batch.sampled_count == 0) return;
+  NormArgs last = decoder_.norm_args(weights_.final_norm, hidden_.first(batch.row_count()));
+  last.out = hidden(batch);
+  last.source_rows = batch.sampled_sources;
+  backend_->add_norm(last);
 }
 
 size_t Model::streamed_bytes() const {

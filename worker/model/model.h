@@ -19,9 +19,10 @@ class Model {
   Model(const ModelConfig& config, const Shard& shard, const Precision& precision, ModelWeights weights,
         int max_rows, int max_positions, Arena& arena, Collectives& collectives);
 
-  // Stores every row's KV. Returns the sampled rows' hidden states after the final norm, whole on
-  // every rank and valid until the next call.
-  Matrix forward(const RowBatch& batch, const KvCache& cache, std::span<const LayerTap> taps = {});
+  // Stores every row's KV, and fills hidden().
+  void forward(const RowBatch& batch, const KvCache& cache, std::span<const LayerTap> taps = {});
+  // The sampled rows' hidden states after the final norm, whole on every rank.
+  Matrix hidden(const RowBatch& batch) const { return hidden_.first(batch.sampled_count); }
 
   const ModelConfig& config() const { return config_; }
   const Shard& shard() const { return shard_; }

@@ -11,7 +11,7 @@ namespace {
 constexpr int kRepeats = 7;
 
 // Declares a context to be cached, since what the KV holds does not change the time of a step.
-StepPlan first_step(const StepLimits& limits, int context, bool draft) {
+StepPlan first_step(const StepLimits& limits, int context, int draft_nodes) {
   StepPlan plan;
   Admission& admission = plan.admissions.emplace_back();
   for (int position = 0; position < context; ++position)
@@ -21,15 +21,15 @@ StepPlan first_step(const StepLimits& limits, int context, bool draft) {
     plan.page_edits.push_back({SlotId{0}, index, PageId{index}});
   }
   plan.segments.push_back({.kind = SegmentKind::Chain});
-  plan.draft = draft;
+  plan.draft_nodes = draft_nodes;
   return plan;
 }
 
 double time_step(StepRunner& runner, int context, int nodes) {
   StepPlan tree;
   tree.segments.push_back({.kind = SegmentKind::Tree, .rows = nodes, .sampled_rows = nodes});
-  tree.draft = nodes > 1;
-  runner.submit(first_step(runner.limits(), context, tree.draft));
+  tree.draft_nodes = nodes;
+  runner.submit(first_step(runner.limits(), context, nodes));
   runner.collect();
   runner.submit(tree);
   return runner.collect().seconds;
