@@ -9,7 +9,7 @@ source "$(dirname "$0")/common.sh"
 
 "$checkout/deploy/build.sh" -DGORGON_TESTS=ON "$@" all
 
-packages=(git:git /usr/bin/time:time ip:iproute2 openssl:openssl dpkg-shlibdeps:dpkg-dev file:file)
+packages=(git:git /usr/bin/time:time ip:iproute2 pgrep:procps openssl:openssl dpkg-shlibdeps:dpkg-dev file:file)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 # Only root can start the tests' private Slurm cluster. The packages bring services, which a user's own
 # machine should not get unasked.

@@ -18,6 +18,16 @@ case ${GORGON_LAUNCHER:-srun} in
   *) echo "GORGON_LAUNCHER must be srun or mpirun" >&2; exit 2 ;;
 esac
 
+# The job may have ended already, and under `set -e` a failed kill would end the script.
+warn_job() {
+  local child
+  kill -USR1 "$job" 2>/dev/null || true
+  # Ubuntu 24.04's mpirun passes no signal on. One rank is enough, and this node's are its children.
+  for child in $(pgrep -P "$job"); do
+    ! grep -qsz ^OMPI_COMM_WORLD_RANK= "/proc/$child/environ" || kill -USR1 "$child" 2>/dev/null || true
+  done
+}
+
 # launch ARGUMENT...: runs gorgon on all tasks, and sets `status` to its exit code, and `warned` if the
 # script got SIGUSR1. Slurm's warning cannot reach mpirun's ranks by itself, so the scripts ask for it
 # with --signal=B:USR1 and pass it on.
@@ -26,10 +36,9 @@ launch() {
   interrupted=true warned=false
   "${launcher[@]}" "$GORGON" "$@" &
   job=$!
-  # The job may have ended already, and under `set -e` a failed kill would end the script.
-  trap 'warned=true interrupted=true; kill -USR1 "$job" 2>/dev/null || true' USR1
+  trap 'warned=true interrupted=true; warn_job' USR1
   # Without this the script would die first, and leave mpirun's ranks behind.
-  trap 'interrupted=true; kill -USR1 "$job" 2>/dev/null || true' TERM
+  trap 'interrupted=true; warn_job' TERM
   while $interrupted; do
     interrupted=false status=0
     wait "$job" || status=$?

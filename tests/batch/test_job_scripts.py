@@ -1,11 +1,12 @@
 """The Slurm scripts' own decisions, with stand-ins for Slurm's commands."""
 
 import os
+import signal
 import subprocess
 
 import pytest
 
-from harness.program import CHECKOUT, PATIENCE
+from harness.program import CHECKOUT, PATIENCE, Job, process_status
 
 SCRIPTS = CHECKOUT / "deploy/slurm"
 STAND_INS = {
@@ -13,25 +14,34 @@ STAND_INS = {
     "scontrol": f"""[ "$1" = requeue ] && echo requeued && exec kill -TERM $PPID
 echo JobState=RUNNING; echo ' Command={SCRIPTS}/batch.sbatch'""",
     "srun": 'echo "$@"; exit "${STATUS:-0}"',
+    # Like Ubuntu 24.04's, it passes no signal on. Its other child is the srun to other nodes.
+    "mpirun": """trap : USR1
+sh -c 'trap "echo other child signalled" USR1; echo started; while sleep 0.05; do :; done' &
+OMPI_COMM_WORLD_RANK=0 sh -c 'trap "exit 75" USR1; echo started; while sleep 0.05; do :; done' &
+until wait $!; status=$?; [ $status -lt 128 ]; do :; done; sleep 0.1; exit $status""",
 }
 
 
 @pytest.fixture
-def run(tmp_path):
+def env(tmp_path):
     for name, text in STAND_INS.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / name).chmod(0o755)
+    return {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GORGON": "gorgon", "SLURM_JOB_ID": "7"}
 
+
+@pytest.fixture
+def run(tmp_path, env):
     def run_script(script, *arguments, **variables):
-        env = {
-            "PATH": f"{tmp_path}:{os.environ['PATH']}",
-            "GORGON": "gorgon",
-            "SLURM_JOB_ID": "7",
-            **variables,
-        }
         command = ["bash", SCRIPTS / script, *arguments]
         return subprocess.run(
-            command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE, check=False
+            command,
+            env=env | variables,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
         )
 
     return run_script
@@ -56,6 +66,19 @@ def test_a_whole_array_gives_the_shard_count(run):
 def test_a_signal_after_the_ranks_have_ended_keeps_their_exit_code(run):
     result = run("batch.sbatch", "in", "out", STATUS="75")
     assert (result.returncode, result.stderr) == (75, "") and result.stdout.endswith("requeued\n")
+
+
+def test_a_warning_reaches_the_ranks_past_an_mpirun_that_keeps_it(env):
+    env |= {"GORGON_LAUNCHER": "mpirun", "SLURM_NTASKS": "1"}
+    with Job(["bash", SCRIPTS / "batch.sbatch", "in", "out"], env) as job:
+
+        def is_listening():
+            caught = int(process_status(job.process.pid)["SigCgt"], 16)
+            return job.stdout.count("started") == 2 and caught >> (signal.SIGUSR1 - 1) & 1
+
+        job.wait_until(is_listening, "its ranks had started")
+        job.process.send_signal(signal.SIGUSR1)
+        assert (job.wait(), job.stdout.split()) == (75, ["started", "started", "requeued"])
 
 
 @pytest.mark.parametrize("flags", [[], ["--token-file", "mine"], ["--token_file=mine"]])
