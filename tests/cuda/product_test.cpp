@@ -76,7 +76,8 @@ TEST_F(Product, GatedMatchesTheCpu) {
     for (const Weight shape : {Weight{3072, 576}, Weight{512, 8192}}) {
       for (const int rows : {3, 64, 100, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
-        expect_like_cpu(gated_product(shape, rows, dtype), 2 * tolerance_of(dtype), shape.rows / 2);
+        // Two rows at a time: a few values dominate a gated row, and FP8 may round one of them the other way.
+        expect_like_cpu(gated_product(shape, rows, dtype), 2 * tolerance_of(dtype), shape.rows);
       }
     }
   }
