@@ -19,7 +19,7 @@ constexpr double kGainShare = 0.2;    // this share of what speculation has save
 constexpr double kHopeShare = 0.6;    // and this share of what they are predicted to save.
 constexpr double kDraftCost = 0.1;    // Until it is measured, drafting costs this much of a plain step,
 constexpr double kDraftRows = 0.5;    // and this many rows for each sequence.
-constexpr double kMargin = 1.08;      // By how much drafts must beat plain decoding.
+constexpr double kMargin = 1.04;      // By how much drafts must beat plain decoding.
 constexpr double kHopeless = 0.8;     // Of the best rate.
 constexpr int kMaxLeap = 3;           // How many sizes past the nearest known one a trial may go.
 constexpr int64_t kFirstPatience = 16;
@@ -27,6 +27,9 @@ constexpr int64_t kMaxPatience = 2048;
 
 // A batch lasts as long as its unluckiest sequence, so each doubling takes this off the drafts' worth.
 constexpr double kStragglerDiscount = 0.03;
+// That ends once this share of the latest steps have brought new prompts.
+constexpr double kSteadyTurnover = 0.05;
+constexpr double kTurnoverSteps = 256;
 
 // Few sizes, because each needs CUDA graphs of its own.
 std::vector<int> tree_sizes(int whole) {
@@ -45,6 +48,15 @@ std::pair<int, int> key_of(DecodeBatch batch) { return {level(batch.others), lev
 int TreeSizer::Load::known_up_to(int option) const {
   while (!options[option].cost) --option;
   return option;
+}
+
+void TreeSizer::Load::order_costs() {
+  double least = std::numeric_limits<double>::max();
+  for (auto option = options.rbegin(); option != options.rend(); ++option) {
+    if (!option->cost) continue;
+    option->cost = std::min(*option->cost, least);
+    if (option->measured) least = *option->cost;
+  }
 }
 
 TreeSizer::TreeSizer(const StepLimits& limits, bool fixed)
@@ -80,6 +92,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
   const DecodeBatch batch = shape.batch;
   if (batch.speculating == 0) return;
 
+  turnover_ += ((shape.has_chains ? 1 : 0) - turnover_) / kTurnoverSteps;
   const LoadKey key = key_of(batch);
   if (!loads_.contains(key)) loads_.emplace(key, estimate_load(batch));
   if (std::exchange(current_, key) != key) {
@@ -90,6 +103,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
   Load& load = loads_.at(key);
   load.batch = batch;
   ++load.steps;
+  if (shape.has_chains) load.latest_prompt = load.steps;
 
   const int option = static_cast<int>(std::ranges::find(sizes_, shape.tree_rows) - sizes_.begin());
   const bool verified = option > 0 && shape.trees * 4 >= batch.speculating * 3;
@@ -159,7 +173,8 @@ int TreeSizer::largest_fitting(DecodeBatch batch, int row_budget) const {
 // Tokens per step for each option, less the margin and the discount that make close calls go to plain
 // decoding.
 std::vector<double> TreeSizer::worth(DecodeBatch batch) const {
-  const double share = std::max(1 - kStragglerDiscount * std::log2(batch.speculating), 0.5);
+  const bool drains = turnover_ < kSteadyTurnover;
+  const double share = drains ? std::max(1 - kStragglerDiscount * std::log2(batch.speculating), 0.5) : 1;
   std::vector<double> tokens = acceptance_.accepted_drafts();
   for (double& count : tokens) count = batch.others + batch.speculating * (1 + share * count);
   tokens[0] *= kMargin;
@@ -207,16 +222,16 @@ double TreeSizer::trial_price(const Load& load, std::span<const double> tokens, 
       predict_cost(load, option) - tokens[option] / tokens[load.best] * predict_cost(load, load.best);
   // One graph now, and one for each smaller batch as the sequences end at different times.
   const int graphs = load.options[option].measured ? 0 : level(load.batch.speculating);
-  const double steps_left = load.batch.tokens_left * tokens[0] / tokens[option];
+  // A load that new prompts have kept up will probably last as long again.
+  const auto plain_steps_left =
+      static_cast<double>(std::max<int64_t>(load.batch.tokens_left, load.latest_prompt));
+  const double steps_left = plain_steps_left * tokens[0] / tokens[option];
   return graphs * recording_seconds_ / unit_ +
          loss_per_step * (loss_per_step > 0 ? kSamples : kHopeShare * steps_left);
 }
 
 void TreeSizer::pick_best(Load& load, std::span<const double> tokens) const {
-  // Whatever was measured, no tree is cheaper than a plain step.
-  const auto rate = [&](int option) {
-    return tokens[option] / std::max(predict_cost(load, option), predict_cost(load, 0));
-  };
+  const auto rate = [&](int option) { return tokens[option] / predict_cost(load, option); };
   load.best = 0;
   for (int option = 1; option <= largest_fitting(load.batch, row_limit_); ++option) {
     if (load.options[option].cost && rate(option) > rate(load.best)) load.best = option;
@@ -247,10 +262,13 @@ void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::op
   Trial& trial = trial_.value();
   if (cost) trial.costs.push_back(*cost);
   const double best_rate = tokens[load.best] / predict_cost(load, load.best);
-  // One slow step condemns a tree only if that was expected.
+  // One slow step ends a trial only if that was expected. It may have been disturbed, so it is believed
+  // only in part, or the size would never be worth another trial.
   const double gained = tokens[trial.option];
-  const bool is_long_shot = trial.option > 0 && gained / predict_cost(load, trial.option) < best_rate;
+  const double expected = predict_cost(load, trial.option);
+  const bool is_long_shot = trial.option > 0 && gained / expected < best_rate;
   const bool lost = is_long_shot && cost && gained / *cost < kHopeless * best_rate;
+  if (lost) trial.costs.push_back(kSurprise * expected);
   if (!lost && trial.costs.size() < kSamples && ++trial.steps < kMaxTrialSteps) return;
 
   Option& option = load.options[trial.option];
@@ -263,6 +281,7 @@ void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::op
     option.measured = true;
   }
   load.options[load.best].measured = true;
+  load.order_costs();
   const bool was_plain = load.best == 0;
   option.patience = std::clamp(2 * option.patience, kFirstPatience, kMaxPatience);
   option.next_trial = load.steps + option.patience;

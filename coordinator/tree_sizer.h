@@ -57,10 +57,12 @@ class TreeSizer {
     int best = 0;
     bool unconfirmed = false;  // Drafts have won a trial, and plain decoding has not had one since.
     int64_t steps = 0;
-    double least_unit = 0;  // The least that unit_ has been for this load.
-    double credit = 0;      // What trials may still lose, in units.
+    int64_t latest_prompt = 0;  // In those steps.
+    double least_unit = 0;      // The least that unit_ has been for this load.
+    double credit = 0;          // What trials may still lose, in units.
 
     int known_up_to(int option) const;  // The largest option with a cost; plain decoding always has one.
+    void order_costs();  // A size that seemed dearer than a larger one was timed in a slow spell.
   };
 
   using LoadKey = std::pair<int, int>;
@@ -89,6 +91,7 @@ class TreeSizer {
   std::map<LoadKey, Load> loads_;
   double row_seconds_;            // The least that any step took per row: more than one further row costs.
   double recording_seconds_ = 0;  // How long recording a graph has lately kept the device waiting.
+  double turnover_ = 0;           // The share of the latest steps that had prompts beside decoding.
 
   // These describe the load of the latest steps.
   LoadKey current_{};

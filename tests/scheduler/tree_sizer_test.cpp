@@ -23,11 +23,15 @@ struct Device {
   double capture;       // The first step of each shape. 0: there are no graphs.
   double prompt_delay;  // A step with a chain.
   int steps_in_flight;
+  double sequence = 0;  // Each sequence's attention.
+  double logits = 0;    // Each row with logits, beyond `row`.
 };
 
 constexpr Device kGpu{0.004, 8, 0.08, 0.5, 3, 1, 2};
 // A model so small that rows cost much beside its weights.
 constexpr Device kSmallOnGpu{0.012, 4, 0.2, 2, 5, 1, 2};
+// Fitted to SmolLM2's steps on an H100, at 32 to 128 sequences.
+constexpr Device kSmolLm2OnH100{0.0013, 0, 0.13, 0, 3.3, 0.3, 2, 0.004, 0.0012};
 constexpr Device kCpu{0.3, 2, 0.2, 0.85, 0, 0, 1};
 
 class Machine {
@@ -90,9 +94,12 @@ class Machine {
 
   double charge(const StepPlan& plan) {
     unsigned rows = 0;
-    for (const Segment& segment : plan.segments) rows += segment.rows;
-    double cost = 1 + device_.row * std::max(rows - device_.free_rows, 0.0) +
-                  (has_chain(plan) ? device_.prompt_delay : 0);
+    double cost = 1 + (has_chain(plan) ? device_.prompt_delay : 0);
+    for (const Segment& segment : plan.segments) {
+      rows += segment.rows;
+      cost += device_.sequence + device_.logits * segment.sampled_rows;
+    }
+    cost += device_.row * std::max(rows - device_.free_rows, 0.0);
     if (plan.draft_nodes > 1)
       cost +=
           device_.draft + device_.row * device_.draft_rows * static_cast<double>(plan.segments.size() - 1);
@@ -142,6 +149,17 @@ TEST(TreeSizer, ServesClientsThatComeAndGo) {
                 least_speedup)
           << clients << " clients, rows cost " << device.row;
     }
+  }
+}
+
+TEST(TreeSizer, ServesABusyGpuFaster) {
+  for (const auto& [clients, least_speedup] :
+       {std::pair(32, 1.1), std::pair(64, 1.05), std::pair(128, 1.0)}) {
+    const int requests = 6 * clients;
+    EXPECT_GT(Machine(kSmolLm2OnH100, 1).time_to_serve(clients, requests) /
+                  Machine(kSmolLm2OnH100, kMaxTreeNodes).time_to_serve(clients, requests),
+              least_speedup)
+        << clients << " clients";
   }
 }
 
