@@ -25,11 +25,8 @@ constexpr int kMaxLeap = 3;           // How many sizes past the nearest known o
 constexpr int64_t kFirstPatience = 16;
 constexpr int64_t kMaxPatience = 2048;
 
-// A batch lasts as long as its unluckiest sequence, so each doubling takes this off the drafts' worth.
+// A batch that drains waits for its unluckiest sequence, so each doubling takes this off the drafts' worth.
 constexpr double kStragglerDiscount = 0.03;
-// That ends once this share of the latest steps have brought new prompts.
-constexpr double kSteadyTurnover = 0.05;
-constexpr double kTurnoverSteps = 256;
 
 // Few sizes, because each needs CUDA graphs of its own.
 std::vector<int> tree_sizes(int whole) {
@@ -92,7 +89,7 @@ void TreeSizer::observe_step(const StepShape& shape, int total_rows, double seco
   const DecodeBatch batch = shape.batch;
   if (batch.speculating == 0) return;
 
-  turnover_ += ((shape.has_chains ? 1 : 0) - turnover_) / kTurnoverSteps;
+  turnover_.observe_step(batch.speculating + batch.others, shape.has_chains);
   const LoadKey key = key_of(batch);
   if (!loads_.contains(key)) loads_.emplace(key, estimate_load(batch));
   if (std::exchange(current_, key) != key) {
@@ -173,8 +170,8 @@ int TreeSizer::largest_fitting(DecodeBatch batch, int row_budget) const {
 // Tokens per step for each option, less the margin and the discount that make close calls go to plain
 // decoding.
 std::vector<double> TreeSizer::worth(DecodeBatch batch) const {
-  const bool drains = turnover_ < kSteadyTurnover;
-  const double share = drains ? std::max(1 - kStragglerDiscount * std::log2(batch.speculating), 0.5) : 1;
+  const double discount = turnover_.is_steady() ? 0 : kStragglerDiscount;
+  const double share = std::max(1 - discount * std::log2(batch.speculating), 0.5);
   std::vector<double> tokens = acceptance_.accepted_drafts();
   for (double& count : tokens) count = batch.others + batch.speculating * (1 + share * count);
   tokens[0] *= kMargin;
@@ -262,13 +259,10 @@ void TreeSizer::follow_trial(Load& load, std::span<const double> tokens, std::op
   Trial& trial = trial_.value();
   if (cost) trial.costs.push_back(*cost);
   const double best_rate = tokens[load.best] / predict_cost(load, load.best);
-  // One slow step ends a trial only if that was expected. It may have been disturbed, so it is believed
-  // only in part, or the size would never be worth another trial.
+  // One slow step condemns a tree only if that was expected.
   const double gained = tokens[trial.option];
-  const double expected = predict_cost(load, trial.option);
-  const bool is_long_shot = trial.option > 0 && gained / expected < best_rate;
+  const bool is_long_shot = trial.option > 0 && gained / predict_cost(load, trial.option) < best_rate;
   const bool lost = is_long_shot && cost && gained / *cost < kHopeless * best_rate;
-  if (lost) trial.costs.push_back(kSurprise * expected);
   if (!lost && trial.costs.size() < kSamples && ++trial.steps < kMaxTrialSteps) return;
 
   Option& option = load.options[trial.option];

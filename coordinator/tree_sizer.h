@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "coordinator/acceptance_estimate.h"
+#include "coordinator/turnover.h"
 #include "core/step.h"
 
 namespace gorgon {
@@ -26,8 +27,8 @@ struct StepShape {
 };
 
 // Picks the tree size that gives the most tokens per second, from measured step times and acceptance.
-// It starts with plain decoding. It tries another size if that should pay before the running sequences
-// end, or once a small share of the running time covers the expected loss.
+// It starts with plain decoding. It tries another size if that should pay before the load ends, or once
+// a small share of the running time covers the expected loss.
 class TreeSizer {
  public:
   TreeSizer(const StepLimits& limits, bool fixed);
@@ -88,10 +89,10 @@ class TreeSizer {
   int row_limit_;
   std::vector<int> sizes_;
   AcceptanceEstimate acceptance_;
+  Turnover turnover_;
   std::map<LoadKey, Load> loads_;
   double row_seconds_;            // The least that any step took per row: more than one further row costs.
   double recording_seconds_ = 0;  // How long recording a graph has lately kept the device waiting.
-  double turnover_ = 0;           // The share of the latest steps that had prompts beside decoding.
 
   // These describe the load of the latest steps.
   LoadKey current_{};

@@ -131,7 +131,7 @@ struct CublasProduct::State {
         cublasLtMatmul(handle, &description.product, &one, weight.data, &description.weight, in.data,
                        &description.in, &zero, out.data, &description.out, out.data, &description.out,
                        &*algorithm, workspace.get(), kWorkspaceBytes, queue.stream);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED && rows != in.rows) return false;
+    if (status != CUBLAS_STATUS_SUCCESS && rows != in.rows) return false;
     check(status, "multiply");
     return true;
   }
@@ -153,7 +153,7 @@ void CublasProduct::rehearse(const Queue& queue, Range rows, const Matrix& in, c
                              const Matrix& out) {
   for (int planned = planned_rows(rows.begin); planned < rows.end; planned = planned_rows(planned + 1)) {
     if (!state_->algorithms.contains(State::key_of(planned, in, weight, out)))
-      state_->multiply(queue, planned, in, weight, out);
+      state_->multiply(queue, planned, in.first(std::min(in.rows, planned)), weight, out);
   }
 }
 

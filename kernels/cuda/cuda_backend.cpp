@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kMaxRecordings = 256;
 constexpr int kFixedAttentionSplits = 8;
-constexpr size_t kRestreamedBytes = size_t{32} << 20;
+constexpr size_t kRestreamedBytes = size_t{64} << 20;
 constexpr size_t kMaxStreamedPasses = 8;
 
 cudaDeviceProp properties_of(int device) {

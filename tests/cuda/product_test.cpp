@@ -76,8 +76,9 @@ TEST_F(Product, GatedMatchesTheCpu) {
     for (const Weight shape : {Weight{3072, 576}, Weight{512, 8192}}) {
       for (const int rows : {3, 64, 100, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
-        // Two rows at a time: a few values dominate a gated row, and FP8 may round one of them the other way.
-        expect_like_cpu(gated_product(shape, rows, dtype), 2 * tolerance_of(dtype), shape.rows);
+        // cuBLASLt rounds before the gate. That shifts a row's FP8 scale, and so how all of its values round.
+        const int slack = dtype == DType::FP8 && rows == kCublasRows ? 4 : 2;
+        expect_like_cpu(gated_product(shape, rows, dtype), slack * tolerance_of(dtype), shape.rows / 2);
       }
     }
   }

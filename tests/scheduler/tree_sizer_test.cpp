@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "coordinator/turnover.h"
 #include "tests/scheduler/fake_runner.h"
 #include "tests/scheduler/fixtures.h"
 #include "tests/support/dice.h"
@@ -186,6 +187,16 @@ TEST(TreeSizer, FollowsAChangeOfAcceptance) {
   EXPECT_GT(plain / machine.time_for(1, 3000, 0), 0.98);
   machine.time_for(1, 3000, 1);
   EXPECT_GT(plain / machine.time_for(1, 3000, 1), 1.5);
+}
+
+TEST(Turnover, IsSteadyOnlyWhilePromptsReplaceSequences) {
+  Turnover turnover;
+  for (int sequences = 1; sequences <= 256; ++sequences) turnover.observe_step(sequences, true);
+  EXPECT_FALSE(turnover.is_steady());
+  for (int step = 0; step < 100; ++step) turnover.observe_step(256 - step % 2, step % 2 == 1);
+  EXPECT_TRUE(turnover.is_steady());
+  for (int step = 0; step < 1000; ++step) turnover.observe_step(256 - step / 4, false);
+  EXPECT_FALSE(turnover.is_steady());
 }
 
 }  // namespace
