@@ -13,15 +13,15 @@ ranks=${GORGON_DEMO_RANKS:-3}
   "Give me three tips for a job interview."
 
 "$checkout/deploy/build.sh"
+install_packages pkill:procps
 gorgon=$build_dir/gorgon
 
 scratch=$(mktemp -d)
 server=
 clean_up() {
   if [[ -n $server ]]; then
-    # Once it is ready, the server drains on SIGUSR1, which mpirun passes on.
-    if [[ -e $scratch/ready.json ]]; then signal=USR1; else signal=TERM; fi
-    kill -s $signal "$server" 2>/dev/null || true
+    # Once they are ready, the ranks drain on SIGUSR1. Not every mpirun would pass that on.
+    { [[ -e $scratch/ready.json ]] && pkill -USR1 -P "$server"; } || kill "$server" 2>/dev/null || true
     wait "$server" || true
   fi
   rm -rf "$scratch"
