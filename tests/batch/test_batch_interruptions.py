@@ -44,7 +44,7 @@ def test_fifty_kills_lose_and_repeat_nothing(batch, tmp_path):
     [
         (None, 0, signal.SIGTERM),
         (None, 0, signal.SIGINT),
-        (2, "launcher", signal.SIGUSR1),
+        (2, 0, signal.SIGUSR1),
         (2, 1, signal.SIGTERM),
     ],
 )
@@ -52,7 +52,7 @@ def test_a_signal_stops_it_resumably(batch, ranks, target, stop):
     write_requests(batch.input, 20_000, max_tokens=32, ignore_eos=True)
     with batch.start(*LIGHT, "--json", ranks=ranks) as job:
         wait_for_results(job, batch)
-        os.kill(job.process.pid if target == "launcher" else job.rank_pid(target), stop)
+        os.kill(job.rank_pid(target), stop)
         assert job.wait() == 75, job.stderr
         summary = json.loads(job.stdout.splitlines()[0])
     assert summary["remaining"] > 0

@@ -8,6 +8,7 @@ GORGON_BUILD_DIR chooses the build; sanitized_soak.sh makes and soaks one with a
 
 import argparse
 import json
+import os
 import random
 import signal
 import tempfile
@@ -155,7 +156,7 @@ def run(model: Path, requests: int, client_count: int, rounds: int = ROUNDS) -> 
                 load = clients.wait_until_idle(soak.stub)
                 memory.append([resident_mb(server.rank_pid(rank)) for rank in (0, 1)])
         seconds = round(time.monotonic() - start, 1)
-        server.process.send_signal(signal.SIGUSR1)
+        os.kill(server.rank_pid(1), signal.SIGUSR1)
         assert server.wait() == 0 and "Sanitizer" not in server.stderr, server.stderr
     pages = {"total": load.total_pages, "free": load.free_pages, "cached": load.cached_pages}
     return {

@@ -1,5 +1,6 @@
 """How `serve` ends on a signal."""
 
+import os
 import signal
 
 import grpc
@@ -25,7 +26,7 @@ def test_sigusr1_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags)
             wait_until(
                 lambda: own.GetInfo(pb.GetInfoRequest()).load.waiting_requests >= 2, "both to be queued"
             )
-            server.process.send_signal(signal.SIGUSR1)
+            os.kill(server.rank_pid(1), signal.SIGUSR1)
             server.wait_until(lambda: fetch(server.http, "/health").status == 503, "it was draining")
 
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
