@@ -20,7 +20,7 @@ from harness.program import DEVICE, Program, errors_in
 PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
 ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
 FEW_TOKENS = range(5, VOCAB, 28)
-TREES = 6
+TREES = 6 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
 FP32_TOLERANCE = 1e-4
 
 
