@@ -60,6 +60,7 @@ void open_gpu(RankDevice& device, World& world, const EngineFlags& flags, const 
     world.together([&] { device.backend = make_cuda_backend(share.device, flags.deterministic); });
     device.ranks_on_device = share.ranks_on_device;
     if (world.size() == 1) return;
+    world.together(nccl_version);
     const Watchdog::Deadline deadline(world.watchdog(), "connecting the GPUs", kStartUpSeconds);
     const auto broadcast = [&world](void* data, size_t bytes) { world.broadcast(data, bytes); };
     device.collectives =

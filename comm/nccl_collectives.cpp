@@ -9,10 +9,14 @@
 #include <stdexcept>
 #include <string>
 
+#include "comm/nccl_version.h"
+#include "core/errors.h"
 #include "kernels/cuda/cuda_backend.h"
 
 namespace gorgon {
 namespace {
+
+static_assert(NCCL_VERSION_CODE >= kOldestNccl, "Gorgon needs NCCL 2.27.3 or later");
 
 // Holds a default step's activations for models up to 16,384 wide.
 constexpr size_t kExchangeBytes = size_t{64} << 20;
@@ -50,7 +54,7 @@ class NcclCollectives final : public Collectives {
     setup.broadcast(&id, sizeof(id));
     stream();
     check_nccl(ncclCommInitRank(&communicator_, size_, id, rank_), "join the ranks");
-    register_exchange_memory();
+    if (minimum(symmetric_sums_wait(nccl_version()) ? 1 : 0) == 1) register_exchange_memory();
   }
 
   ~NcclCollectives() override {
@@ -115,6 +119,16 @@ class NcclCollectives final : public Collectives {
 };
 
 }  // namespace
+
+int nccl_version() {
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "give its version");
+  if (version < kOldestNccl) {
+    throw InputError(fmt::format("several GPU ranks need NCCL {} or later, and this is {}",
+                                 nccl_version_text(kOldestNccl), nccl_version_text(version)));
+  }
+  return version;
+}
 
 std::unique_ptr<Collectives> make_nccl_collectives(Backend& backend, const NcclSetup& setup) {
   return std::make_unique<NcclCollectives>(backend, setup);

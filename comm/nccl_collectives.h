@@ -16,7 +16,12 @@ struct NcclSetup {
   std::function<void(void* data, size_t bytes)> broadcast;
 };
 
-// Every rank calls it together. Exists only in builds that define GORGON_HAS_CUDA.
+// These exist only in builds that define GORGON_HAS_CUDA.
+
+// Of the library that was loaded, which may not be the build's. Throws InputError if it is too old.
+int nccl_version();
+
+// Every rank calls it together.
 std::unique_ptr<Collectives> make_nccl_collectives(Backend& backend, const NcclSetup& setup);
 
 }  // namespace gorgon
