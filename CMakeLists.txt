@@ -8,7 +8,7 @@ option(GORGON_WERROR "Treat warnings as errors" OFF)
 include(cmake/Toolchain.cmake)
 include(cmake/Targets.cmake)
 
-foreach(folder proto core kernels comm worker coordinator cli)
+foreach(folder proto core kernels comm worker coordinator launch tools cli)
   add_subdirectory(${folder})
 endforeach()
 

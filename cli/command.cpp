@@ -8,7 +8,7 @@
 #include "cli/command_table.h"
 #include "comm/launcher.h"
 #include "comm/watchdog.h"
-#include "core/log.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 namespace {

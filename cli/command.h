@@ -3,17 +3,11 @@
 #include <memory>
 #include <string_view>
 
-#include "cli/option_table.h"
+#include "cli/flags/option_table.h"
 #include "comm/world.h"
+#include "launch/exit_code.h"
 
 namespace gorgon {
-
-enum class ExitCode {
-  Done = 0,
-  Failed = 1,         // Also a missed threshold, and any exception but an InputError.
-  BadInput = 2,       // An InputError, or a RequestError with ErrorCode::InvalidArgument.
-  StoppedEarly = 75,  // Running the command again resumes it.
-};
 
 struct Invocation {
   World& world;

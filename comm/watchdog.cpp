@@ -8,7 +8,7 @@
 
 #include "comm/stop_signal.h"
 #include "core/errors.h"
-#include "core/log.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 namespace {

@@ -6,7 +6,7 @@
 #include "comm/link.h"
 #include "comm/watchdog.h"
 #include "core/errors.h"
-#include "core/log.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 

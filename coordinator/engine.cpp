@@ -8,7 +8,7 @@
 
 #include "coordinator/mailbox.h"
 #include "coordinator/output_thread.h"
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduler/scheduler.h"
 
 namespace gorgon {
 
@@ -37,7 +37,7 @@ class Engine::State {
 
   RequestId submit(Request request, UpdateHandler handler) {
     const OutputThread::Clock::time_point arrival = OutputThread::Clock::now();
-    const std::shared_ptr<const Job> job = make_job(std::move(request), info_);
+    const std::shared_ptr<const PreparedRequest> prepared = prepare_request(std::move(request), info_);
     // Held while posting, so that fail() either refuses this request or finds it open.
     const std::scoped_lock lock(mutex_);
     if (health_ != EngineHealth::Serving) throw RequestError(ErrorCode::Unavailable, refusal_);
@@ -47,8 +47,8 @@ class Engine::State {
     }
     ++open_requests_;
     const RequestId id{++request_count_};
-    output_.open(id, job, std::move(handler), arrival);
-    commands_.post([this, id, job] { scheduler_.add(id, job); });
+    output_.open(id, prepared, std::move(handler), arrival);
+    commands_.post([this, id, prepared] { scheduler_.add(id, prepared); });
     return id;
   }
 

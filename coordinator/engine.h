@@ -2,33 +2,13 @@
 
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "coordinator/engine_stats.h"
+#include "coordinator/request/engine_info.h"
 #include "coordinator/service.h"
 #include "core/step.h"
 
 namespace gorgon {
-
-class ChatTemplate;
-class Tokenizer;
-
-struct EngineOptions {
-  std::string model_name;
-  std::vector<TokenId> end_tokens;  // The model's.
-  bool prefix_cache = true;
-  bool fixed_tree = false;       // Always verify the whole tree.
-  int max_open_requests = 8192;  // Beyond these, submit() throws ResourceExhausted.
-};
-
-struct EngineInfo {
-  EngineOptions options;
-  StepLimits limits;
-  // The most tokens that a prompt and its answer may have together: max_seq_len, or what the KV cache holds.
-  int context_length = 0;
-  const Tokenizer* tokenizer = nullptr;
-  const ChatTemplate* chat_template = nullptr;
-};
 
 enum class EngineHealth { Serving, Draining, Stopped, Failed };
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "core/log.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 namespace {
@@ -23,11 +23,11 @@ OutputThread::~OutputThread() {
   thread_.join();
 }
 
-void OutputThread::open(RequestId id, std::shared_ptr<const Job> job, UpdateHandler handler,
+void OutputThread::open(RequestId id, std::shared_ptr<const PreparedRequest> prepared, UpdateHandler handler,
                         Clock::time_point arrival) {
-  tasks_.post([this, id, job = std::move(job), handler = std::move(handler), arrival]() mutable {
-    streams_.emplace(id,
-                     Stream{Reply(job, tokenizer_), std::move(handler), job->params.n, arrival, {}, {}, {}});
+  tasks_.post([this, id, prepared = std::move(prepared), handler = std::move(handler), arrival]() mutable {
+    streams_.emplace(
+        id, Stream{Reply(prepared, tokenizer_), std::move(handler), prepared->params.n, arrival, {}, {}, {}});
   });
 }
 

@@ -9,7 +9,7 @@
 
 #include "coordinator/mailbox.h"
 #include "coordinator/reply.h"
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduler/scheduler.h"
 
 namespace gorgon {
 
@@ -28,7 +28,8 @@ class OutputThread {
   OutputThread(const Tokenizer* tokenizer, Listener listener);
   ~OutputThread();
 
-  void open(RequestId id, std::shared_ptr<const Job> job, UpdateHandler handler, Clock::time_point arrival);
+  void open(RequestId id, std::shared_ptr<const PreparedRequest> prepared, UpdateHandler handler,
+            Clock::time_point arrival);
   void deliver(SchedulerEvents events);
   void abort(RequestId id, const RequestError& error);
   void abort_all(const RequestError& error);

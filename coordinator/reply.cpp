@@ -28,15 +28,16 @@ size_t find_open_stop(std::string_view text, const std::vector<std::string>& sto
 
 }  // namespace
 
-Reply::Reply(std::shared_ptr<const Job> job, const Tokenizer* tokenizer)
-    : job_(std::move(job)), open_choices_(job_->params.n) {
+Reply::Reply(std::shared_ptr<const PreparedRequest> prepared, const Tokenizer* tokenizer)
+    : prepared_(std::move(prepared)), open_choices_(prepared_->params.n) {
   Choice choice;
   if (tokenizer != nullptr) {
     choice.detokenizer.emplace(
-        *tokenizer, std::span(job_->prompt).first(job_->continues_prompt ? job_->prompt.size() : 0));
+        *tokenizer,
+        std::span(prepared_->prompt).first(prepared_->continues_prompt ? prepared_->prompt.size() : 0));
   }
   choices_.assign(open_choices_, choice);
-  usage_.prompt_tokens = job_->prompt_length();
+  usage_.prompt_tokens = prepared_->prompt_length();
 }
 
 Update Reply::finish(Update update, std::span<const int> failed_choices, std::vector<int>& stopped) {
@@ -53,7 +54,7 @@ Update Reply::finish(Update update, std::span<const int> failed_choices, std::ve
     completion_tokens += static_cast<int>(part.token_ids.size());
     for (const TokenScore& score : part.logprobs) choice.logprob += score.raw_logprob;
     if (!part.finish_reason) continue;
-    if (job_->params.logprobs && !part.cumulative_logprob) part.cumulative_logprob = choice.logprob;
+    if (prepared_->params.logprobs && !part.cumulative_logprob) part.cumulative_logprob = choice.logprob;
     choice.ended = true;
     --open_choices_;
   }
@@ -93,11 +94,11 @@ bool Reply::add_text(Choice& choice, ChoiceUpdate& update) const {
 
 // Moves to `text` what is sure to lie before any stop string. True if one is complete.
 bool Reply::release_text(Choice& choice, const std::string& piece, std::string& text) const {
-  const std::vector<std::string>& stops = job_->params.stop;
+  const std::vector<std::string>& stops = prepared_->params.stop;
   const size_t checked = choice.held.size();
   choice.held += piece;
-  const size_t stop =
-      choice.length > job_->params.min_tokens ? find_stop(choice.held, checked, stops) : std::string::npos;
+  const size_t stop = choice.length > prepared_->params.min_tokens ? find_stop(choice.held, checked, stops)
+                                                                   : std::string::npos;
   const size_t safe = stop != std::string::npos ? stop : find_open_stop(choice.held, stops);
   text.append(choice.held, 0, safe);
   choice.held.erase(0, safe);
@@ -106,7 +107,7 @@ bool Reply::release_text(Choice& choice, const std::string& piece, std::string& 
 
 void Reply::stamp(Update& update) {
   update.usage = usage_;
-  if (std::exchange(first_, false)) update.prompt_token_ids = job_->prompt;
+  if (std::exchange(first_, false)) update.prompt_token_ids = prepared_->prompt;
 }
 
 }  // namespace gorgon

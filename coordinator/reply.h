@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/job.h"
-#include "coordinator/text/detokenizer.h"
+#include "coordinator/request/prepared_request.h"
+#include "coordinator/text/tokenizer/detokenizer.h"
 
 namespace gorgon {
 
@@ -15,7 +15,7 @@ namespace gorgon {
 // It goes token by token, so the result does not depend on how steps grouped the tokens.
 class Reply {
  public:
-  Reply(std::shared_ptr<const Job> job, const Tokenizer* tokenizer);
+  Reply(std::shared_ptr<const PreparedRequest> prepared, const Tokenizer* tokenizer);
 
   // Takes the scheduler's update. Adds to `stopped` each choice that a stop string ends.
   // After the last update, the caller cancels the request.
@@ -37,7 +37,7 @@ class Reply {
   bool release_text(Choice& choice, const std::string& piece, std::string& text) const;
   void stamp(Update& update);
 
-  std::shared_ptr<const Job> job_;
+  std::shared_ptr<const PreparedRequest> prepared_;
   std::vector<Choice> choices_;
   int open_choices_;
   bool first_ = true;

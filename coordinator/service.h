@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 
 namespace gorgon {
 

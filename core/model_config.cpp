@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "core/errors.h"
-#include "core/json_file.h"
+#include "core/io/json_file.h"
 #include "core/quantization_config.h"
 
 namespace gorgon {

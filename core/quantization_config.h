@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/json_file.h"
+#include "core/io/json_file.h"
 
 namespace gorgon {
 

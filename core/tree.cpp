@@ -8,7 +8,7 @@
 
 #include "core/errors.h"
 #include "core/ids.h"
-#include "core/json_file.h"
+#include "core/io/json_file.h"
 
 namespace gorgon {
 namespace {

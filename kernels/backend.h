@@ -16,7 +16,7 @@ struct SharedOp;  // kernels/shared/ops.h
 
 using Buffer = std::shared_ptr<void>;
 
-// A point in a backend's queue of work. Only the latest kLiveMarks can be asked about.
+// A point in a backend's queue of work: a CUDA event. Only the latest kLiveMarks can be asked about.
 enum class Mark : uint64_t {};
 inline constexpr int kLiveMarks = 16;
 
@@ -58,8 +58,8 @@ class Backend {
   virtual double seconds_between(Mark earlier, Mark later) = 0;
   virtual void synchronize() = 0;
 
-  // Runs `work`, or a recording of an earlier call with the same key, which must have queued the very
-  // same operators. `work` may not upload, download or allocate. Returns true if it recorded now.
+  // Runs `work`, or a recording (a CUDA graph) of an earlier call with the same key, which must have queued
+  // the very same operators. `work` may not upload, download or allocate. Returns true if it recorded now.
   virtual bool replay(uint64_t key, const std::function<void()>& work) = 0;
   virtual void forget_recordings() noexcept {}
   // Runs `work` once. Like recorded work, it may write no weight, so its operators can start early.
@@ -73,7 +73,7 @@ class Backend {
   // out[r] = table[token - first_token] for row r's token, or zeros if another rank holds it.
   virtual void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) = 0;
   virtual void add_norm(const NormArgs& args) = 0;
-  // out = in * weight^T. `in` is FP8 exactly if `weight` is; `out` never is.
+  // GEMM: out = in * weight^T. `in` is FP8 exactly if `weight` is; `out` never is.
   virtual void linear(const Matrix& in, const Matrix& weight, const Matrix& out) = 0;
   // out = SiLU(in * gate^T) * (in * up^T), for a weight laid out by gate_row() and up_row().
   // `scratch` is [rows, weight.rows], in the activation type.

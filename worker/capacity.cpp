@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/log.h"
+#include "core/io/log.h"
 #include "kernels/shared/selection.h"
 
 namespace gorgon {

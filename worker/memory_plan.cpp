@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/solo_collectives.h"
+#include "comm/collectives/solo_collectives.h"
 #include "worker/worker.h"
 
 namespace gorgon {

@@ -14,7 +14,7 @@ struct MemoryPlan {
 };
 
 // Builds a worker over a backend that only counts, so it reads just the config and cannot drift from
-// what a real worker takes. Medusa heads count as one block each, with the options' count and projections.
+// what a real worker takes. Medusa heads count as random ones; see WorkerOptions::random_heads.
 // Throws InputError.
 MemoryPlan plan_memory(WorkerOptions options, int ranks, bool gpu);
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "comm/collectives.h"
+#include "comm/collectives/collectives.h"
 #include "core/model_config.h"
 #include "core/step.h"
 #include "kernels/backend.h"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "worker/drafters/medusa/medusa_shape.h"
 
 namespace gorgon {
 
@@ -22,7 +23,8 @@ struct WorkerOptions {
   std::vector<DrafterKind> drafters;  // None: plain decoding.
   std::filesystem::path heads;        // Needed by Medusa, unless the weights are random.
   int medusa_heads = 0;
-  bool own_head_projections = false;  // For random heads.
+  bool own_head_projections = false;        // For random heads.
+  std::optional<MedusaShape> random_heads;  // Their whole shape, in place of those two.
   std::string medusa_choices;  // JSON or a file. Empty: medusa_choices.json beside the heads, or built.
   int max_draft_len = 0;
 
@@ -34,6 +36,8 @@ struct WorkerOptions {
   int sink_tokens = 0;
   int steps_in_flight = 0;
   int ranks_on_device = 1;  // How many ranks share this device's memory.
+
+  bool operator==(const WorkerOptions&) const = default;
 };
 
 }  // namespace gorgon

@@ -6,7 +6,7 @@
 #include "kernels/backend.h"
 #include "kernels/cpu/thread_pool.h"
 
-// Backend's operators. kernels/backend.h says what they compute.
+// Backend's operators: GEMM, norms and attention. kernels/backend.h says what they compute.
 namespace gorgon::cpu {
 
 // rows.cpp

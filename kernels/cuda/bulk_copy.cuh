@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/wgmma.cuh"
 
-// Hopper's copy engine and the barriers that it signals. Addresses are in shared memory.
+// Hopper's copy engine (TMA) and the mbarriers that it signals. Addresses are in shared memory.
 namespace gorgon::cuda {
 
 #if GORGON_WGMMA

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "kernels/cuda/cublas_product.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/products/cublas_product.h"
 #include "kernels/cuda/upload_ring.h"
 
 namespace gorgon {

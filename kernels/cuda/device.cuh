@@ -12,7 +12,8 @@
 #include "kernels/cuda/queue.h"
 #include "kernels/shared/team.h"
 
-// What every kernel needs: dependent launch, block-wide reductions, and packed loads and stores.
+// What every kernel needs: programmatic dependent launch (PDL), block-wide reductions, and packed loads and
+// stores.
 namespace gorgon::cuda {
 
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFFU;

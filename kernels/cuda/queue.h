@@ -18,8 +18,9 @@ struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   size_t shared_bytes = 0;  // The most that one block can have.
-  // Dependent launch: a kernel starts while earlier ones still run, and may read weights, row layouts
-  // and earlier steps' KV before it waits for them. Only whole steps promise to leave those alone.
+  // Programmatic dependent launch (PDL): a kernel starts while earlier ones still run, and may read weights,
+  // row layouts and earlier steps' KV before it waits for them. Only whole steps promise to leave those
+  // alone.
   bool overlap = false;
 };
 

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/fragments.cuh"
 
-// Hopper's warpgroup products, on shared-memory tiles of 128-byte lines in the 128-byte swizzle.
+// Hopper's warpgroup products (wgmma), on shared-memory tiles of 128-byte lines in the 128-byte swizzle.
 // A thread's accumulator 4 * j + i is row lane / 4 + 8 * (i / 2) of its warp's 16, and column
 // 8 * j + 2 * (lane % 4) + i % 2, just as with mma.sync.
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)

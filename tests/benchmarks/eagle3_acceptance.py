@@ -18,7 +18,7 @@ import transformers
 from safetensors.torch import save_file
 
 from harness.program import BUILD_DIR, Program
-from reference.eagle3_reference import Eagle3, run_model, steps_for, usual_taps
+from worker.drafters.eagle3_reference import Eagle3, run_model, steps_for, usual_taps
 
 GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if GPU else ("cpu", torch.float32)

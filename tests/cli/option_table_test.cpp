@@ -1,8 +1,8 @@
-#include "cli/option_table.h"
+#include "cli/flags/option_table.h"
 
 #include <gmock/gmock.h>
 
-#include "cli/engine_flags.h"
+#include "cli/flags/engine_flags.h"
 
 namespace gorgon {
 namespace {
@@ -19,7 +19,7 @@ class OptionTableTest : public testing::Test {
     table.add("seed", seed, "");
     table.add("ignore_eos", ignore_eos, "");
     table.add("prompt", prompts, "");
-    flags.declare(table);
+    declare_engine(table, flags);
   }
 
   std::optional<std::string> parse(std::vector<std::string> arguments) const {

@@ -1,9 +1,9 @@
-#include "core/replace_file.h"
+#include "core/io/replace_file.h"
 
 #include <gmock/gmock.h>
 
-#include "core/json_file.h"
-#include "tests/support/temp_folder.h"
+#include "core/io/json_file.h"
+#include "tests/harness/temp_folder.h"
 
 namespace gorgon {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/errors.h"
 #include "core/ids.h"
-#include "tests/support/temp_folder.h"
+#include "tests/harness/temp_folder.h"
 
 namespace gorgon {
 namespace {

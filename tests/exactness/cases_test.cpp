@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "tests/exactness/rig.h"
-#include "tests/support/dice.h"
+#include "tests/harness/dice.h"
 
 // Faults that users met in other engines. `plain_` gives the right results.
 namespace gorgon {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "tests/exactness/rig.h"
-#include "tests/support/dice.h"
+#include "tests/harness/dice.h"
 #include "worker/drafters/drafter.h"
 
 // A wrong entry in EAGLE-3's cache would cost speed, but change no answer. So this looks at its drafts.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/sampling_params.h"
-#include "tests/support/dice.h"
+#include "tests/harness/dice.h"
 
 namespace gorgon {
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "tests/support/dice.h"
+#include "tests/harness/dice.h"
 #include "worker/drafters/drafter.h"
 
 namespace gorgon {

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "comm/solo_collectives.h"
-#include "coordinator/text/tokenizer.h"
-#include "tests/support/stepper.h"
-#include "tests/support/temp_folder.h"
+#include "comm/collectives/solo_collectives.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
+#include "tests/harness/stepper.h"
+#include "tests/harness/temp_folder.h"
 #include "worker/worker.h"
 
 namespace gorgon {

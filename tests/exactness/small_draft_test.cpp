@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tests/exactness/rig.h"
-#include "tests/support/dice.h"
+#include "tests/harness/dice.h"
 #include "worker/drafters/drafter.h"
 
 // For a small tree the drafters skip work. Skipping too much would cost speed, but change no answer.

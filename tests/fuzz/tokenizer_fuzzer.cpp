@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "coordinator/text/tokenizer.h"
-#include "coordinator/text/tokenizer_data.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
+#include "coordinator/text/tokenizer/tokenizer_data.h"
 #include "coordinator/text/utf8.h"
 #include "core/errors.h"
 

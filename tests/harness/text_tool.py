@@ -1,4 +1,4 @@
-"""Drives tests/text/tool/text_tool.cpp."""
+"""Drives tests/coordinator/text/tool/text_tool.cpp."""
 
 import json
 import subprocess

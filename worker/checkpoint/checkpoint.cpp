@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/errors.h"
-#include "core/json_file.h"
+#include "core/io/json_file.h"
 #include "worker/checkpoint/pytorch_file.h"
 #include "worker/checkpoint/safetensors.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/log.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 namespace {

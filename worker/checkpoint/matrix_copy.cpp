@@ -4,7 +4,7 @@
 #include <cstring>
 #include <future>
 
-#include "core/progress.h"
+#include "core/io/progress.h"
 
 namespace gorgon {
 namespace {

@@ -7,8 +7,8 @@
 #include <ostream>
 
 #include "core/ids.h"
-#include "core/json_file.h"
-#include "core/replace_file.h"
+#include "core/io/json_file.h"
+#include "core/io/replace_file.h"
 
 namespace gorgon {
 namespace {

@@ -5,12 +5,14 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "worker/drafters/eagle_drafter.h"
-#include "worker/drafters/medusa_drafter.h"
-#include "worker/drafters/ngram_drafter.h"
+#include "worker/drafters/eagle/eagle_drafter.h"
+#include "worker/drafters/medusa/medusa_drafter.h"
+#include "worker/drafters/ngram/ngram_drafter.h"
 
 namespace gorgon {
 namespace {
+
+constexpr int kRandomHeads = 4;
 
 int max_drafts(const WorkerOptions& options) {
   if (options.max_draft_len < 0 || options.max_draft_len >= kMaxTreeNodes) {
@@ -27,9 +29,8 @@ MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, A
   }
   if (!options.random_weights)
     throw InputError("--drafter medusa needs --heads; `gorgon train-heads` makes some");
-  return random_medusa_weights(options.medusa_heads == 0 ? kRandomHeads : options.medusa_heads,
-                               options.own_head_projections, model.config(), model.shard(), model.precision(),
-                               model.lm_head(), arena);
+  return random_medusa_weights(random_medusa_shape(options, model.config()), model.config(), model.shard(),
+                               model.precision(), model.lm_head(), arena);
 }
 
 EagleWeights eagle_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
@@ -67,6 +68,14 @@ MedusaTree medusa_tree(const WorkerOptions& options, int heads) {
 }
 
 }  // namespace
+
+MedusaShape random_medusa_shape(const WorkerOptions& options, const ModelConfig& config) {
+  const int heads = options.medusa_heads > 0 ? options.medusa_heads : kRandomHeads;
+  return options.random_heads.value_or(
+      MedusaShape{.heads = heads,
+                  .own_projections = options.own_head_projections ? heads : 0,
+                  .fp8 = config.fp8_weights});
+}
 
 std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,
                                                     const StepLimits& limits, int positions, Arena& weights,

@@ -9,7 +9,8 @@
 
 namespace gorgon {
 
-inline constexpr int kRandomHeads = 4;
+// The shape of the Medusa heads that a worker makes up for random weights.
+MedusaShape random_medusa_shape(const WorkerOptions& options, const ModelConfig& config);
 
 // In the order in which they must propose. No slot reaches `positions`. Throws InputError.
 std::vector<std::unique_ptr<Drafter>> make_drafters(const WorkerOptions& options, const Model& model,

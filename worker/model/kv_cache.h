@@ -6,7 +6,7 @@
 
 namespace gorgon {
 
-// The bytes behind the scheduler's page ids, for this rank's KV heads.
+// The paged KV cache: the bytes behind the scheduler's page ids, for this rank's KV heads.
 class KvCache {
  public:
   KvCache(const ModelConfig& config, const Shard& shard, DType dtype, int pages, Arena& arena);

@@ -7,8 +7,8 @@ namespace gorgon {
 
 inline constexpr int kVocabUnit = 16;
 
-// One rank's part of a model. Its query heads are whole KV groups, or part of a single one, so each of
-// its KV heads serves the same number of them. No part is larger than rank 0's.
+// One rank's part of a model, under tensor parallelism. Its query heads are whole KV groups, or part of a
+// single one, so each of its KV heads serves the same number of them. No part is larger than rank 0's.
 struct Shard {
   int rank = 0;
   int ranks = 1;

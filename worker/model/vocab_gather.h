@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/collectives.h"
+#include "comm/collectives/collectives.h"
 #include "kernels/backend.h"
 #include "kernels/shared/selection.h"
 #include "worker/model/shard.h"

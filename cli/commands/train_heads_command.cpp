@@ -1,0 +1,174 @@
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "cli/command.h"
+#include "cli/flags/conversation_flags.h"
+#include "cli/flags/engine_flags.h"
+#include "comm/stop_signal.h"
+#include "core/io/log.h"
+#include "core/io/replace_file.h"
+#include "tools/train/trainer.h"
+
+namespace gorgon {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kMaxBlocks = 16;
+constexpr int kMaxBatchRows = 1 << 16;
+
+double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1U << 30U); }
+
+Json describe(const TrainingReport& report, const Worker& worker, const GuessRecord& guesses,
+              const MedusaTree& tree) {
+  constexpr int kTop = 10;
+  Json result{{"steps", report.steps},
+              {"tokens", report.rows},
+              {"seconds", report.seconds},
+              {"tokens_per_second", static_cast<double>(report.rows) / std::max(report.seconds, 1e-3)},
+              {"prefill_tokens", report.prefill_tokens},
+              {"prefill_seconds", report.prefill_seconds},
+              {"model_gib", gibibytes(worker.weight_bytes() + worker.workspace_bytes() +
+                                      worker.kv_page_bytes() * worker.limits().page_count)},
+              {"training_gib", gibibytes(report.memory_bytes)},
+              {"cache_gib", gibibytes(report.cache_bytes)},
+              {"held_out_replies", guesses.replies.size()},
+              {"drafts", tree.size() - 1},
+              {"tokens_per_step", tokens_per_step(guesses, tree, static_cast<int>(tree.size()))}};
+  for (const std::vector<float>& by_rank : measure_accuracies(guesses)) {
+    result["top_1"].push_back(by_rank[0]);
+    result["top_10"].push_back(std::reduce(by_rank.begin(), by_rank.begin() + kTop));
+  }
+  result["losses"] = report.losses;
+  return result;
+}
+
+std::string as_text(const Json& result) {
+  const auto number = [&](const char* key) { return result[key].get<double>(); };
+  std::string text =
+      fmt::format("Trained on {:.0f} tokens in {:.0f} steps and {:.1f} s: {:.0f} tokens/s\n",
+                  number("tokens"), number("steps"), number("seconds"), number("tokens_per_second"));
+  text += fmt::format("Prefill: {:.0f} tokens in {:.1f} s of that\n", number("prefill_tokens"),
+                      number("prefill_seconds"));
+  text += fmt::format(
+      "Memory on rank 0: {:.2f} GiB for the model, {:.2f} for training, {:.2f} for hidden states\n",
+      number("model_gib"), number("training_gib"), number("cache_gib"));
+  text += fmt::format("\nOn {:.0f} held-out replies:\nhead   top-1  top-10\n", number("held_out_replies"));
+  for (size_t head = 0; head < result["top_1"].size(); ++head) {
+    text += fmt::format("{:4}  {:5.1f}%  {:5.1f}%\n", head, 100 * result["top_1"][head].get<double>(),
+                        100 * result["top_10"][head].get<double>());
+  }
+  return text + fmt::format("{:.2f} tokens per step with the best tree of {:.0f} drafts\n",
+                            number("tokens_per_step"), number("drafts"));
+}
+
+class TrainHeads : public Command {
+ public:
+  void declare(OptionTable& options) override {
+    options.add("output", output_, "The folder for the heads; a run resumes from it")
+        .required()
+        .value_name("DIR");
+    options.add("blocks", training_.blocks, "Residual blocks in each head").at_least(1).at_most(kMaxBlocks);
+    options.add("draft-vocab-size", training_.draft_vocab_size, "Draft only the N commonest tokens")
+        .at_least(0);
+    options.add("epochs", training_.epochs, "Passes over the data").at_least(1);
+    options.add("seconds", training_.seconds, "A time budget for training, which the schedule follows")
+        .at_least(0);
+    options
+        .add("learning-rate", training_.learning_rate, "Adam's peak rate (default: 0.08 / sqrt(hidden size))")
+        .at_least(0);
+    options.add("batch-tokens", training_.batch_rows, "Tokens in a step (default: 4096 on GPUs, else 256)")
+        .at_least(1)
+        .at_most(kMaxBatchRows);
+    options.add("focus", training_.focus, "How much a head favours places where the heads before it do well")
+        .at_least(0)
+        .at_most(1);
+    options
+        .add("cache-tokens", training_.cache_rows,
+             "Hidden states to keep (default: half the free memory, up to 24 GiB)")
+        .at_least(1);
+    options.add("checkpoint-seconds", training_.checkpoint_seconds, "The time between checkpoints")
+        .at_least(0);
+    conversations_.own_count = 20000;
+    declare_conversations(options, conversations_);
+    flags_.drafters.emplace();
+    declare_engine(options, flags_);
+  }
+
+  ExitCode run(const Invocation& invocation) override {
+    catch_stop_signals();
+    World& world = invocation.world;
+    if (flags_.worker.medusa_heads > 0) training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
+    const Rank rank(world, flags_);
+    const HeadFolder folder(output_, flags_.model, rank.config());
+    world.together([&] {
+      check_flags(rank);
+      if (world.is_leader()) folder.prepare();
+    });
+    if (conversations_.data.empty()) conversations_.data = folder.conversations();
+    auto conversations = conversations_.obtain(rank);
+    if (!conversations) return stopped();
+
+    WorkerOptions options = prefill_options(rank.worker_options(), *conversations, rank.backend().is_gpu());
+    options.drafters.clear();
+    training_.seed = conversations_.options.seed;
+    training_.ranks_on_device = options.ranks_on_device;
+    TrainingData data;
+    world.together([&] { data = split_conversations(std::move(*conversations), training_.seed); });
+    const auto worker = rank.start_worker(options);
+    Trainer trainer(training_, data, folder, *worker, rank.backend(), rank.collectives(), world);
+    const TrainingReport report = trainer.train();
+    if (!report.finished) return stopped();
+
+    const GuessRecord guesses = trainer.guess_held_out();
+    const MedusaTree tree =
+        tune_tree(guesses, options.max_draft_len > 0 ? options.max_draft_len : kMaxTreeNodes - 1);
+    world.together([&] {
+      if (!world.is_leader()) return;
+      // The heads are as they were, so their tree may be tune-tree's by now.
+      if (report.losses.empty() && options.max_draft_len == 0 && exists(folder.tree())) {
+        log::info(fmt::format("the run had finished before, so {} is kept", folder.tree().string()));
+      } else {
+        write_text_file(folder.tree(), to_medusa_choices(tree) + '\n');
+      }
+    });
+    const Json result = describe(report, *worker, guesses, tree);
+    invocation.print(invocation.json ? result.dump() + '\n' : as_text(result));
+    return ExitCode::Done;
+  }
+
+ private:
+  void check_flags(const Rank& rank) const {
+    if (rank.worker_options().heads.empty() &&
+        !(flags_.heads.empty() && flags_.worker.medusa_choices.empty())) {
+      throw InputError(
+          "training starts from new heads, so --heads and --medusa-choices serve only to write replies "
+          "faster; add --drafter medusa for that");
+    }
+    if (training_.heads > kMaxDraftDepth) {
+      throw InputError(
+          fmt::format("--num-medusa-heads is {}, but a tree can use {}", training_.heads, kMaxDraftDepth));
+    }
+    const int least = std::max(kMaxTreeNodes, kVocabUnit * rank.world().size());
+    if (training_.draft_vocab_size > 0 && training_.draft_vocab_size < least) {
+      throw InputError(fmt::format("--draft-vocab-size is {}, but must be at least {}",
+                                   training_.draft_vocab_size, least));
+    }
+  }
+
+  static ExitCode stopped() {
+    log::info("stopped early; run the same command to go on");
+    return ExitCode::StoppedEarly;
+  }
+
+  std::filesystem::path output_;
+  TrainingOptions training_;
+  ConversationSource conversations_;
+  EngineFlags flags_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_train_heads_command() { return std::make_unique<TrainHeads>(); }
+
+}  // namespace gorgon

@@ -1,0 +1,108 @@
+#include "cli/flags/engine_flags.h"
+
+#include <algorithm>
+#include <sstream>
+
+namespace gorgon {
+namespace {
+
+std::vector<DrafterKind> parse_drafters(const std::string& list) {
+  if (list == "none") return {};
+  if (list.empty()) throw InputError("the list is empty; `none` turns drafting off");
+  const Choices<DrafterKind> kinds{
+      {"medusa", DrafterKind::Medusa}, {"ngram", DrafterKind::Ngram}, {"eagle3", DrafterKind::Eagle3}};
+  std::vector<DrafterKind> drafters;
+  std::istringstream names(list);
+  for (std::string name; std::getline(names, name, ',');) {
+    const DrafterKind kind = parse_choice(name, kinds);
+    if (std::ranges::count(drafters, kind) > 0) throw InputError("'" + name + "' is listed twice");
+    drafters.push_back(kind);
+  }
+  return drafters;
+}
+
+void declare_model(EngineFlags& flags, OptionTable& options) {
+  options.group("Model");
+  options.add("model", flags.model, "A Hugging Face folder or hub name").value_name("DIR|ORG/NAME");
+  options.add("tokenizer", flags.tokenizer, "A tokenizer from elsewhere").value_name("DIR|FILE|ORG/NAME");
+  options.add("chat-template", flags.chat_template, "A Jinja chat template to use instead of the model's")
+      .value_name("FILE|TEXT|NAME");
+  options.add("random-weights", flags.worker.random_weights, "Make up weights for config.json, to benchmark");
+}
+
+void declare_speculation(EngineFlags& flags, OptionTable& options) {
+  options.group("Speculation");
+  options
+      .add("heads", flags.heads,
+           "Medusa heads or an EAGLE-3 drafter (default: the checkpoint's own heads, else the shipped ones)")
+      .value_name("DIR|ORG/NAME");
+  options
+      .add_parsed("drafter", "medusa, ngram, eagle3, a comma list of them, or none (default: by the heads)",
+                  [&flags](const std::string& list) { flags.drafters = parse_drafters(list); })
+      .value_name("LIST");
+  options.add("medusa-choices", flags.worker.medusa_choices, "The tree of drafts").value_name("JSON|FILE");
+  options.add("max-draft-len", flags.worker.max_draft_len, "The most drafts in a tree")
+      .at_least(1)
+      .at_most(kMaxTreeNodes - 1);
+  options.add("num-medusa-heads", flags.worker.medusa_heads, "Use only the first N heads")
+      .at_least(1)
+      .at_most(kMaxDraftDepth);
+  options.add("fixed-tree", flags.engine.fixed_tree, "Always verify the whole tree, whatever the load");
+}
+
+void declare_placement(EngineFlags& flags, OptionTable& options) {
+  options.group("Placement and precision");
+  options.add_choice("device", flags.device,
+                     {{"auto", Device::Auto}, {"cuda", Device::Cuda}, {"cpu", Device::Cpu}}, "Where to run");
+  Choices<std::optional<DType>> dtypes{
+      {"auto", std::nullopt}, {"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}};
+  options.add_choice("dtype", flags.worker.dtype, dtypes, "The type of weights and activations");
+  options.add_choice("quantize", flags.worker.quantize, {{"none", false}, {"fp8", true}},
+                     "Quantize the weights as they load");
+  dtypes.emplace_back("fp8", DType::FP8);
+  options.add_choice("kv-dtype", flags.worker.kv_dtype, dtypes, "The type of the KV cache");
+  options.add("deterministic", flags.deterministic, "Bit-identical results on CUDA too");
+  options.add("threads", flags.threads, "Threads for each CPU rank (default: its share of the cores)")
+      .at_least(1)
+      .at_most(1024);
+}
+
+void declare_capacity(EngineFlags& flags, OptionTable& options) {
+  WorkerOptions& worker = flags.worker;
+  options.group("Capacity");
+  options.add("max-seq-len", worker.max_seq_len, "The most tokens in a prompt and its answer").at_least(2);
+  options.add("max-batch-size", worker.max_batch_size, "The most sequences that run at once").at_least(1);
+  options.add("max-step-rows", worker.max_step_rows, "The most tokens in one step").at_least(1);
+  options.add("kv-cache-tokens", worker.kv_cache_tokens, "The KV cache's size (default: by free memory)")
+      .at_least(kPageTokens);
+  options
+      .add_parsed("no-prefix-cache", "Never reuse the KV of an earlier request",
+                  [&flags](const std::string& text) {
+                    bool off = false;
+                    parse_value(text, off);
+                    flags.engine.prefix_cache = !off;
+                  })
+      .arity = Option::Arity::Switch;
+  options.add("attention-window", worker.attention_window, "Attend to N positions, sinks included")
+      .at_least(0);
+  options.add("sink-tokens", worker.sink_tokens, "Keep the first N positions in the window").at_least(0);
+  options.add("step-timeout", flags.step_timeout, "End the job if a step or a rank stalls so long; 0: never")
+      .value_name("SECONDS")
+      .at_least(0);
+}
+
+}  // namespace
+
+void declare_engine(OptionTable& options, EngineFlags& flags) {
+  declare_model(flags, options);
+  declare_speculation(flags, options);
+  declare_placement(flags, options);
+  declare_capacity(flags, options);
+  options.group("Options");
+}
+
+void declare_max_input_length(OptionTable& options, EngineFlags& flags) {
+  options.add("max-input-length", flags.max_input_length, "Cut each prompt to N tokens").at_least(1);
+}
+
+}  // namespace gorgon

@@ -1,0 +1,98 @@
+#include "cli/flags/sampling_flags.h"
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+
+#include "coordinator/request/sampling_fields.h"
+
+namespace gorgon {
+namespace {
+
+using nlohmann::json;
+
+struct Form {
+  Option::Arity arity = Option::Arity::One;
+  const char* placeholder = "";
+  bool real = false;
+  bool number_list = false;
+};
+
+template <class Value>
+constexpr Form kForm{Option::Arity::One, std::is_integral_v<Value> ? "N" : "X",
+                     std::is_floating_point_v<Value>};
+template <>
+constexpr Form kForm<bool>{Option::Arity::Switch};
+template <>
+constexpr Form kForm<EarlyStopping>{Option::Arity::One, "true|false|never"};
+template <>
+constexpr Form kForm<Acceptance>{Option::Arity::One, "exact|typical"};
+template <>
+constexpr Form kForm<std::vector<TokenBias>>{Option::Arity::One, "JSON"};
+template <>
+constexpr Form kForm<std::vector<std::string>>{Option::Arity::Many, "TEXT"};
+template <class Value>
+constexpr Form kForm<std::optional<Value>> = kForm<Value>;
+template <class Value>
+constexpr Form kForm<std::vector<Value>>{Option::Arity::Many, kForm<Value>.placeholder, kForm<Value>.real,
+                                         true};
+
+// Other flags take ".5" and "1.", which JSON does not.
+json value_of(const std::string& text, Form form) {
+  if (!form.real) return text;
+  try {
+    double number = 0;
+    parse_value(text, number);
+    return number;
+  } catch (const InputError&) {
+    return text;  // The field's reader refuses it by name.
+  }
+}
+
+void store(SamplingParams& params, const SamplingField& field, Form form, const std::string& text) {
+  json value = value_of(text, form);
+  if (form.arity == Option::Arity::Many) {
+    value = get_sampling_field(params, field);
+    for (const std::string& item : form.number_list ? split_number_list(text) : std::vector{text}) {
+      value.push_back(value_of(item, form));
+    }
+  }
+  try {
+    set_sampling_field(params, field, value);
+  } catch (const RequestError& error) {
+    throw InputError(error.what());
+  }
+}
+
+}  // namespace
+
+void declare_sampling(OptionTable& options, SamplingParams& params) {
+  options.group("Sampling");
+  for (const SamplingField& field : sampling_fields()) {
+    const Form form = std::visit([]<class Value>(Value SamplingParams::* /*member*/) { return kForm<Value>; },
+                                 field.member);
+    std::string name(field.name);
+    std::ranges::replace(name, '_', '-');
+    Option& option = options.add_parsed(
+        name, std::string(field.help),
+        [&params, &field, form](const std::string& text) { store(params, field, form, text); });
+    option.value_name(form.placeholder).arity = form.arity;
+
+    const json preset = get_sampling_field(params, field);
+    if (preset.is_number() && preset > 0) option.default_text = fmt::format("{:g}", preset.get<double>());
+    if (preset.is_string()) option.default_text = preset.get<std::string>();
+    if (preset == true) option.default_text = "true";
+  }
+  options.group("Options");
+}
+
+std::vector<std::string> split_number_list(std::string text) {
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == ',' || letter == '[' || letter == ']'; }, ' ');
+  std::istringstream words(text);
+  return {std::istream_iterator<std::string>(words), std::istream_iterator<std::string>()};
+}
+
+}  // namespace gorgon

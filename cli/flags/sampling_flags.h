@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/flags/option_table.h"
+#include "core/sampling_params.h"
+
+namespace gorgon {
+
+// One flag for each sampling field. What `params` holds beforehand is the default.
+void declare_sampling(OptionTable& options, SamplingParams& params);
+
+// "1,2,3", "1 2 3" and "[1, 2, 3]" all give {"1", "2", "3"}.
+std::vector<std::string> split_number_list(std::string text);
+
+}  // namespace gorgon

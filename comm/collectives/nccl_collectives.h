@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "comm/collectives/collectives.h"
+#include "kernels/backend.h"
+
+namespace gorgon {
+
+struct NcclSetup {
+  int rank = 0;
+  int size = 1;
+  bool shares_devices = false;  // Some card has more than one rank.
+  // Copies rank 0's bytes to every rank.
+  std::function<void(void* data, size_t bytes)> broadcast;
+};
+
+// These exist only in builds that define GORGON_HAS_CUDA.
+
+// Of the library that was loaded, which may not be the build's. Throws InputError if it is too old.
+int nccl_version();
+
+// Every rank calls it together.
+std::unique_ptr<Collectives> make_nccl_collectives(Backend& backend, const NcclSetup& setup);
+
+}  // namespace gorgon

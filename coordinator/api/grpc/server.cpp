@@ -1,0 +1,91 @@
+#include "coordinator/api/grpc/server.h"
+
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "coordinator/api/grpc/runtime.h"
+#include "coordinator/api/grpc/services.h"
+
+namespace gorgon::rpc {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsIdentity>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({tls->private_key, tls->certificate_chain});
+  return grpc::SslServerCredentials(options);
+}
+
+void tune(grpc::ServerBuilder& builder, const GatewayOptions& options) {
+  builder.SetMaxReceiveMessageSize(options.max_message_bytes);
+  // By default, a second server would silently share the port.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Pings find peers that have vanished. The timeout also drops live clients that read nothing for as long.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+  // A client may ping as often as it likes while its request waits in the queue.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+}  // namespace
+
+struct Server::Running {
+  std::unique_ptr<grpc::Service> gorgon;
+  std::unique_ptr<grpc::Service> kserve;
+  std::unique_ptr<grpc::Server> server;
+};
+
+Server::Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address)
+    : address_(std::move(address)), running_(std::make_unique<Running>()) {
+  start_runtime();
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  running_->gorgon = make_gorgon_service(gateway);
+  running_->kserve = make_kserve_service(gateway);
+
+  grpc::ServerBuilder builder;
+  tune(builder, gateway->options());
+  builder.RegisterService(running_->gorgon.get()).RegisterService(running_->kserve.get());
+  int port = 0;
+  builder.AddListeningPort(address_.to_string(), credentials_of(gateway->options().tls), &port);
+  running_->server = builder.BuildAndStart();
+  if (!running_->server) {
+    address_.check_free();
+    throw InputError("cannot listen on " + address_.to_string());
+  }
+  address_.port = port;
+  for (const char* service : {"gorgon.v1.Gorgon", "inference.GRPCInferenceService"}) {
+    running_->server->GetHealthCheckService()->SetServingStatus(service, true);
+  }
+}
+
+Server::~Server() {
+  // A frozen client can hold Shutdown() far past its deadline, so it gets a thread that can be left behind.
+  // The gateway has stopped by now: what calls remain no longer reach the engine.
+  std::packaged_task<void()> shut_down([running = std::move(running_)]() mutable {
+    running->server->Shutdown(std::chrono::system_clock::now() + 200ms);
+    running.reset();
+  });
+  const std::future<void> done = shut_down.get_future();
+  std::thread thread(std::move(shut_down));
+  if (done.wait_for(1500ms) == std::future_status::ready) {
+    thread.join();
+  } else {
+    thread.detach();
+  }
+}
+
+void Server::report_not_serving() { running_->server->GetHealthCheckService()->Shutdown(); }
+
+}  // namespace gorgon::rpc

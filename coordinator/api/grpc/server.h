@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "coordinator/api/gateway/gateway.h"
+#include "coordinator/api/gateway/listen_address.h"
+
+namespace gorgon::rpc {
+
+// Serves gorgon.v1.Gorgon, KServe's inference service, health and reflection on one port.
+class Server {
+ public:
+  // Listens at once. Throws InputError if it cannot.
+  Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address);
+  // Takes about a second at most, whatever the clients do. Call Gateway::stop() first.
+  ~Server();
+
+  const ListenAddress& address() const { return address_; }  // With the port that was picked.
+
+  // Health checks answer NOT_SERVING from now on.
+  void report_not_serving();
+
+ private:
+  struct Running;
+  ListenAddress address_;
+  std::unique_ptr<Running> running_;
+};
+
+}  // namespace gorgon::rpc

@@ -1,0 +1,205 @@
+#include "coordinator/api/http/connection.h"
+
+#include <optional>
+#include <utility>
+
+#include <fmt/core.h>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+namespace gorgon::http {
+namespace {
+
+namespace beast = boost::beast;
+using Parser = beast::http::request_parser<beast::http::string_body>;
+
+constexpr uint32_t kMaxHeaderBytes = 16 << 10;
+constexpr size_t kMaxBufferedBytes = 128 << 10;  // Received and not yet parsed.
+constexpr std::chrono::seconds kLinger{5};
+
+// It goes on reading while a request is answered, since that is how a dropped connection shows.
+class Connection : public Responder, public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(std::shared_ptr<Transport> transport, const Routes& routes)
+      : transport_(std::move(transport)), routes_(routes) {}
+
+  void await_request() {
+    state_ = State::Receiving;
+    parser_.emplace();
+    parser_->header_limit(kMaxHeaderBytes);
+    parser_->body_limit(routes_.options().max_message_bytes);
+    head_.reset();
+    keep_alive_ = streaming_ = false;
+    transport_->set_deadline(kClientTimeout);
+    advance();
+  }
+
+  void post(Callback work) override { transport_->post(std::move(work)); }
+
+  void on_disconnect(Callback callback) override { on_disconnect_ = std::move(callback); }
+
+  void respond(Response response) override {
+    std::string headers = fmt::format("Content-Length: {}\r\n", response.body.size());
+    if (response.status == 401) headers += "WWW-Authenticate: Bearer\r\n";
+    if (response.status == 429) headers += "Retry-After: 1\r\n";
+    if (!response.allowed_method.empty()) headers += fmt::format("Allow: {}\r\n", response.allowed_method);
+    if (head_ && head_->method == "HEAD") response.body.clear();
+    write(response_head(response.status, response.content_type, headers) + response.body,
+          [this] { end_response(); });
+  }
+
+  void send_events(const std::string& events, Callback written) override {
+    write(frame(events), std::move(written));
+  }
+
+  void send_last_events(const std::string& events) override {
+    write(frame(events) + (chunked_ ? "0\r\n\r\n" : ""), [this] { end_response(); });
+  }
+
+ private:
+  enum class State { Receiving, Answering, Lingering, Closed };
+
+  void advance() {
+    while (state_ == State::Receiving && parse_some()) {
+    }
+    if (state_ == State::Lingering) received_.clear();
+    if (reading_ || state_ == State::Closed || received_.size() >= kMaxBufferedBytes) return;
+    reading_ = true;
+    transport_->read([self = shared_from_this()](std::string_view bytes) {
+      self->reading_ = false;
+      if (bytes.empty()) return self->close();
+      self->received_ += bytes;
+      self->advance();
+    });
+  }
+
+  // False if it needs more bytes.
+  bool parse_some() {
+    if (!parser_ || received_.empty()) return false;
+    Parser& parser = *parser_;
+    beast::error_code error;
+    const size_t used = parser.put(boost::asio::buffer(received_), error);
+    received_.erase(0, used);
+    if (error == beast::http::error::need_more && received_.size() < kMaxBufferedBytes) return false;
+    if (error) {
+      refuse(refusal_for(error));
+    } else if (!head_ && parser.is_header_done()) {
+      on_head(parser);
+    } else if (head_ && parser.is_done()) {
+      answer(*head_, parser);
+    }
+    return true;
+  }
+
+  Response refusal_for(const beast::error_code& error) const {
+    if (error == beast::http::error::body_limit) {
+      return error_response(413, fmt::format("the body may have at most {} bytes (--max-message-bytes)",
+                                             routes_.options().max_message_bytes));
+    }
+    if (error == beast::http::error::header_limit) {
+      return error_response(431, fmt::format("the headers may have at most {} bytes", kMaxHeaderBytes));
+    }
+    return error_response(400, "malformed HTTP: " + error.message());
+  }
+
+  void on_head(Parser& parser) {
+    const auto& message = parser.get();
+    const std::string target(message.target());
+    const RequestHead& head =
+        head_.emplace(RequestHead{std::string(message.method_string()), target.substr(0, target.find('?')),
+                                  std::string(message[beast::http::field::authorization])});
+    if (std::optional<Response> refusal = routes_.screen(head)) return refuse(std::move(*refusal));
+    if (parser.is_done()) return answer(head, parser);
+    if (beast::iequals(message[beast::http::field::expect], "100-continue")) {
+      state_ = State::Answering;
+      write("HTTP/1.1 100 Continue\r\n\r\n", [this] {
+        state_ = State::Receiving;
+        transport_->set_deadline(kClientTimeout);
+        advance();
+      });
+    }
+  }
+
+  // The rest of the request is never parsed, so the connection cannot be used again.
+  void refuse(Response response) {
+    state_ = State::Answering;
+    respond(std::move(response));
+  }
+
+  void answer(const RequestHead& head, Parser& parser) {
+    state_ = State::Answering;
+    transport_->clear_deadline();
+    chunked_ = parser.get().version() >= 11;
+    keep_alive_ = chunked_ && parser.keep_alive();
+    routes_.handle(head, parser.release().body(), shared_from_this());
+  }
+
+  std::string response_head(int status, std::string_view content_type, std::string_view headers) const {
+    const std::string reason(beast::http::obsolete_reason(beast::http::int_to_status(status)));
+    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}\r\n", status, reason, content_type,
+                       headers, keep_alive_ ? "" : "Connection: close\r\n");
+  }
+
+  std::string frame(const std::string& events) {
+    std::string bytes;
+    if (!std::exchange(streaming_, true)) {
+      // The second header stops nginx from holding events back.
+      const std::string headers = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
+      bytes = response_head(200, "text/event-stream; charset=utf-8",
+                            chunked_ ? headers + "Transfer-Encoding: chunked\r\n" : headers);
+    }
+    return bytes + (chunked_ ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  }
+
+  void write(std::string bytes, Callback written) {
+    if (state_ == State::Closed) return;
+    sending_ = std::move(bytes);
+    transport_->set_deadline(kClientTimeout);
+    transport_->write(sending_, [self = shared_from_this(), then = std::move(written)](bool succeeded) {
+      std::string().swap(self->sending_);
+      if (!succeeded || self->state_ == State::Closed) return self->close();
+      self->transport_->clear_deadline();
+      then();
+    });
+  }
+
+  void end_response() {
+    on_disconnect_ = nullptr;
+    if (keep_alive_) return await_request();
+    // Closing with unread bytes would reset the connection, and the client might lose the response.
+    state_ = State::Lingering;
+    transport_->stop_sending();
+    transport_->set_deadline(kLinger);
+    advance();
+  }
+
+  void close() {
+    state_ = State::Closed;
+    transport_->close();
+    if (const Callback callback = std::exchange(on_disconnect_, nullptr)) callback();
+  }
+
+  std::shared_ptr<Transport> transport_;
+  const Routes& routes_;
+  State state_ = State::Receiving;
+  bool reading_ = false;
+  std::string received_;
+  std::string sending_;
+
+  // Of the current request.
+  std::optional<Parser> parser_;
+  std::optional<RequestHead> head_;
+  bool keep_alive_ = false;
+  bool chunked_ = false;
+  bool streaming_ = false;
+  Callback on_disconnect_;
+};
+
+}  // namespace
+
+void serve_connection(std::shared_ptr<Transport> transport, const Routes& routes) {
+  std::make_shared<Connection>(std::move(transport), routes)->await_request();
+}
+
+}  // namespace gorgon::http

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "coordinator/api/http/routes.h"
+#include "coordinator/api/http/transport.h"
+
+namespace gorgon::http {
+
+inline constexpr std::chrono::seconds kClientTimeout{60};
+
+// Speaks HTTP/1.1 on the transport until the connection ends. The routes must outlive it.
+void serve_connection(std::shared_ptr<Transport> transport, const Routes& routes);
+
+}  // namespace gorgon::http

@@ -1,1 +1,0 @@
-gorgon_library(conversations LINKS gorgon_jobs)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "coordinator/request/engine_info.h"
+#include "coordinator/request/request.h"
+
+namespace gorgon {
+
+// A request that is tokenized, valid and has its defaults filled in. The scheduler and the output share it.
+struct PreparedRequest {
+  std::vector<TokenId> prompt;
+  SamplingParams params;
+  int max_tokens = 0;  // Cut to what the context has room for, as are the caller's drafts.
+  bool speculate = false;
+  bool continues_prompt = false;  // False for a chat, whose answer is a text of its own.
+  SamplerSettings sampler;        // Of choice 0.
+  std::vector<TokenId> end_tokens;
+  std::vector<std::vector<TokenId>> bad_words;
+
+  int prompt_length() const { return static_cast<int>(prompt.size()); }
+  bool uses_beams() const { return params.num_beams > 1; }
+  bool is_end_token(TokenId token) const;
+};
+
+// The tokens that prepare_request() would give the request's prompt, however many. Throws RequestError.
+std::vector<TokenId> prompt_tokens(Request request, EngineInfo engine);
+
+// Throws RequestError, naming the field at fault and its limit.
+std::shared_ptr<const PreparedRequest> prepare_request(Request request, const EngineInfo& engine);
+
+}  // namespace gorgon

@@ -1,0 +1,101 @@
+#include "coordinator/scheduler/page_table.h"
+
+#include <algorithm>
+
+namespace gorgon {
+namespace {
+
+PageTokens page_of(std::span<const TokenId> tokens, int index) {
+  return tokens.subspan(static_cast<size_t>(index) * kPageTokens).first<kPageTokens>();
+}
+
+int full_pages(std::span<const TokenId> tokens) { return static_cast<int>(tokens.size()) / kPageTokens; }
+
+}  // namespace
+
+int working_pages(const StepLimits& limits, int length) {
+  if (limits.attention_window == 0) return pages_for(length);
+  const int straddled = pages_for(limits.attention_window - limits.sink_tokens) + 1;
+  return std::min(pages_for(length), pages_for(limits.sink_tokens) + straddled);
+}
+
+int context_length(const StepLimits& limits) {
+  const bool fits = working_pages(limits, limits.max_seq_len) <= limits.page_count;
+  return fits ? limits.max_seq_len : limits.page_count * kPageTokens;
+}
+
+int PageTable::adopt_prefix(std::span<const TokenId> tokens) {
+  prefix_ = pool_.empty_prefix();
+  while (size() < full_pages(tokens)) {
+    const std::optional<CachedPage> hit = pool_.find(prefix_, page_of(tokens, size()));
+    if (!hit) break;
+    pool_.retain(hit->page);
+    pages_.push_back(hit->page);
+    prefix_ = hit->prefix;
+  }
+  published_ = size();
+  return size() * kPageTokens;
+}
+
+void PageTable::share(const PageTable& parent, int length) {
+  pages_.assign(parent.pages_.begin(), parent.pages_.begin() + pages_for(length));
+  dropped_ = parent.dropped_;
+  published_ = parent.published_;
+  prefix_ = parent.prefix_;
+  for (int index = 0; index < size(); ++index) {
+    if (!dropped_.contains(index)) pool_.retain(pages_[index]);
+  }
+}
+
+int PageTable::reach(int begin) const {
+  const int spare = pool_.available() - (must_copy(begin / kPageTokens) ? 1 : 0);
+  return spare < 0 ? begin : (size() + spare) * kPageTokens;
+}
+
+void PageTable::reserve(int begin, int end, std::vector<PageCopy>& copies) {
+  // Only the first page can be shared: share() hands out none past a confirmed position.
+  const int first = begin / kPageTokens;
+  if (must_copy(first)) {
+    copies.push_back({.from = pages_[first], .to = pool_.allocate()});
+    pages_[first] = copies.back().to;
+    sent_ = std::min(sent_, first);
+  } else if (first < size()) {
+    pool_.withdraw(pages_[first]);
+  }
+  while (size() < pages_for(end)) pages_.push_back(pool_.allocate());
+}
+
+void PageTable::publish(std::span<const TokenId> tokens) {
+  for (; published_ < full_pages(tokens); ++published_) {
+    prefix_ = pool_.publish(pages_[published_], prefix_, page_of(tokens, published_));
+  }
+}
+
+void PageTable::drop_behind_window(const StepLimits& limits, int position) {
+  if (limits.attention_window == 0) return;
+  const int first_seen = position - (limits.attention_window - limits.sink_tokens) + 1;
+  const int begin = pages_for(limits.sink_tokens);
+  const int end = first_seen / kPageTokens;
+  if (end <= std::max(begin, dropped_.end)) return;
+  for (int index = std::max(begin, dropped_.end); index < end; ++index) pool_.release(pages_[index]);
+  dropped_ = {begin, end};
+}
+
+void PageTable::send(SlotId slot, std::vector<PageEdit>& edits) {
+  for (; sent_ < size(); ++sent_) {
+    if (!dropped_.contains(sent_)) edits.push_back({.slot = slot, .index = sent_, .page = pages_[sent_]});
+  }
+}
+
+void PageTable::clear() {
+  // Last page first: the cache then evicts a prefix from its end, and the rest stays reachable.
+  for (int index = size() - 1; index >= 0; --index) {
+    if (!dropped_.contains(index)) pool_.release(pages_[index]);
+  }
+  pages_.clear();
+  dropped_ = {};
+  sent_ = 0;
+  published_ = 0;
+}
+
+}  // namespace gorgon

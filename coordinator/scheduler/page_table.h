@@ -1,0 +1,66 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "coordinator/scheduler/page_pool.h"
+#include "core/step.h"
+
+namespace gorgon {
+
+constexpr int pages_for(int positions) { return ceil_div(positions, kPageTokens); }
+
+// The most pages that a sequence of this length needs at once, if it advances one row at a time.
+int working_pages(const StepLimits& limits, int length);
+
+// The most tokens that a prompt and its answer may have together.
+int context_length(const StepLimits& limits);
+
+// The references that one sequence holds on pages, by position.
+class PageTable {
+ public:
+  explicit PageTable(PagePool& pool) : pool_(pool) {}
+  PageTable(const PageTable&) = delete;
+  PageTable& operator=(const PageTable&) = delete;
+  ~PageTable() { clear(); }
+
+  int held() const { return static_cast<int>(pages_.size()) - dropped_.size(); }
+
+  // Starts an empty table with the cached pages that `tokens` begin with. Returns the positions covered.
+  int adopt_prefix(std::span<const TokenId> tokens);
+
+  // Starts an empty table with the parent's pages for [0, length). Whoever writes one first copies it.
+  void share(const PageTable& parent, int length);
+
+  // How far reserve() could reach if writing starts at `begin`.
+  int reach(int begin) const;
+
+  // Makes [begin, end) writable, where end <= reach(begin). A shared page is replaced by a copy; the
+  // caller inherits the reference to the copy's source.
+  void reserve(int begin, int end, std::vector<PageCopy>& copies);
+
+  // Offers the cache each full page of `tokens`, whose KV must be in place.
+  void publish(std::span<const TokenId> tokens);
+
+  // Gives up the pages that no query from this position on can see.
+  void drop_behind_window(const StepLimits& limits, int position);
+
+  // Adds the edits that the slot's table lacks.
+  void send(SlotId slot, std::vector<PageEdit>& edits);
+  void resend_all() { sent_ = 0; }
+
+  void clear();
+
+ private:
+  int size() const { return static_cast<int>(pages_.size()); }
+  bool must_copy(int index) const { return index < size() && pool_.is_shared(pages_[index]); }
+
+  PagePool& pool_;
+  std::vector<PageId> pages_;
+  Range dropped_;  // Indices between the sinks and the window, whose pages were given up.
+  int sent_ = 0;
+  int published_ = 0;
+  PrefixId prefix_{};  // Of the first published_ pages.
+};
+
+}  // namespace gorgon

@@ -1,0 +1,283 @@
+#include "coordinator/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+namespace gorgon {
+namespace {
+
+constexpr const char* kNoTokenLeft =
+    "no token is left to choose: logit_bias, bad_words, no_repeat_ngram_size and min_tokens ban them all, "
+    "or the model's logits are not finite";
+
+template <class Item>
+void drop_front(std::vector<Item>& items, int count) {
+  items.erase(items.begin(), items.begin() + count);
+}
+
+// Compares a token with the caller's next draft, if any. False if that draft and the rest are wrong.
+bool check_draft(Sequence& sequence, TokenId token) {
+  if (sequence.drafts_left == 0) return true;
+  if (token == *(sequence.prepared.params.draft_token_ids.end() - sequence.drafts_left)) {
+    --sequence.drafts_left;
+    ++sequence.group.usage.accepted_draft_tokens;
+    return true;
+  }
+  sequence.drafts_left = 0;
+  sequence.admitted = false;
+  sequence.draft_nodes = 1;
+  return false;
+}
+
+std::optional<FinishReason> finish_reason(const Sequence& sequence) {
+  if (sequence.output_length() > 0 && sequence.prepared.is_end_token(sequence.tokens.back()))
+    return FinishReason::Stop;
+  if (sequence.output_length() >= sequence.prepared.max_tokens) return FinishReason::Length;
+  return std::nullopt;
+}
+
+void confirm(Sequence& sequence, const PlannedSegment& planned, int kv_length) {
+  sequence.kv_bound += kv_length - sequence.kv_length - planned.growth();
+  sequence.kv_length = kv_length;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const StepLimits& limits, const EngineOptions& options)
+    : limits_(limits), roster_(limits, options.prefix_cache), sizer_(limits, options.fixed_tree) {}
+
+void Scheduler::add(RequestId id, std::shared_ptr<const PreparedRequest> prepared) {
+  Group& group = groups_[id];
+  group.id = id;
+  group.prepared = std::move(prepared);
+  const PreparedRequest& work = *group.prepared;
+  group.open_choices = work.params.n;
+  group.usage.prompt_tokens = work.prompt_length();
+  if (work.params.prompt_logprobs) group.unscored = work.prompt_length() - 1;
+  if (work.uses_beams()) group.beams = std::make_unique<BeamSearch>(work);
+
+  // The other choices are forked from this one, once it has run the prompt.
+  Sequence& leader = new_sequence(group, 0, work.prompt);
+  leader.drafts_left = static_cast<int>(work.params.draft_token_ids.size());
+  roster_.enqueue(leader);
+}
+
+void Scheduler::cancel(RequestId id) {
+  const auto found = groups_.find(id);
+  if (found == groups_.end()) return;
+  for (const std::unique_ptr<Sequence>& sequence : found->second.sequences) {
+    if (sequence) roster_.remove(*sequence);
+  }
+  groups_.erase(found);
+}
+
+void Scheduler::stop_choice(RequestId id, int index) {
+  const auto found = groups_.find(id);
+  if (found == groups_.end()) return;
+  if (Sequence* sequence = found->second.sequences.at(index).get()) end_choice(*sequence);
+}
+
+std::optional<StepPlan> Scheduler::plan() {
+  const int64_t number = retired_steps_ + steps_in_flight() + 1;
+  for (;;) {
+    PlannedStep step = plan_step(roster_, sizer_, limits_, number);
+    events_.started.insert(events_.started.end(), step.started.begin(), step.started.end());
+    if (!step.segments.empty()) return std::move(in_flight_.emplace_back(std::move(step)).plan);
+    if (!in_flight_.empty() || groups_.empty()) return std::nullopt;
+    // All wait for each other's pages. Any sequence fits by itself, so this ends.
+    if (roster_.active().empty()) throw std::logic_error("A request does not fit an empty KV cache");
+    roster_.preempt_youngest();
+  }
+}
+
+void Scheduler::retire(StepResult result) {
+  const PlannedStep step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  ++retired_steps_;
+  int rows = 0;
+  for (size_t index = 0; index < step.segments.size(); ++index) {
+    const PlannedSegment& planned = step.segments[index];
+    rows += planned.segment.rows;
+    if (Sequence* sequence = roster_.holder(planned.lease)) {
+      retire_segment(*sequence, planned, result.segments.at(index));
+    }
+  }
+  sizer_.observe_step(step.shape, rows, result.seconds, result.recorded);
+  if (step.shape.batch.speculating > 0) speculation_.tree_rows = step.shape.tree_rows;
+}
+
+SchedulerEvents Scheduler::take_events() { return std::exchange(events_, {}); }
+
+SchedulerStats Scheduler::stats() const {
+  int running = 0;
+  const Group* last = nullptr;
+  for (const Sequence* sequence : roster_.active()) {
+    if (std::exchange(last, &sequence->group) != &sequence->group) ++running;
+  }
+  return {.running = running,
+          .waiting = static_cast<int>(groups_.size()) - running,
+          .pages = roster_.pool().counts(),
+          .steps = retired_steps_,
+          .preemptions = roster_.preemptions(),
+          .speculation = speculation_};
+}
+
+Sequence& Scheduler::new_sequence(Group& group, int index, std::vector<TokenId> tokens) {
+  return *group.sequences.emplace_back(
+      std::make_unique<Sequence>(group, index, std::move(tokens), roster_.pool()));
+}
+
+void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result) {
+  Group& group = sequence.group;
+  if (planned.segment.kind == SegmentKind::Tree) count_tree(planned.segment.rows, result);
+  if (const int count = planned.prompt_scores; count > 0) {
+    const auto is_finite = [](const TokenScore& score) { return std::isfinite(score.raw_logprob); };
+    if (!std::ranges::all_of(std::span(result.scores).first(count), is_finite)) {
+      fail(group, "the model's logits for the prompt are not finite");
+      return;
+    }
+    std::move(result.scores.begin(), result.scores.begin() + count, std::back_inserter(group.prompt_scores));
+    group.unscored -= count;
+    drop_front(result.tokens, count);
+    drop_front(result.scores, count);
+  }
+  if (!planned.draws()) {
+    confirm(sequence, planned, sequence.kv_length + planned.segment.rows);
+    roster_.settle(sequence);
+    return;
+  }
+  --sequence.draws_in_flight;
+  count_step(group);
+  if (group.beams) {
+    confirm(sequence, planned, sequence.length());
+    park_beam(sequence, result);
+  } else {
+    extend(sequence, planned, result);
+  }
+}
+
+void Scheduler::count_tree(int rows, const SegmentResult& result) {
+  if (rows == 1) return;
+  ++speculation_.drafts;
+  speculation_.draft_tokens += rows - 1;
+  speculation_.accepted_tokens += std::ssize(result.accepted_nodes);
+  for (int node = 0; node < rows; ++node) ++speculation_.verified_by_node[node];
+  ++speculation_.accepted_by_node[0];
+  for (size_t depth = 0; depth < result.accepted_nodes.size(); ++depth) {
+    ++speculation_.accepted_by_depth.at(depth);
+    ++speculation_.accepted_by_node.at(result.accepted_nodes[depth]);
+  }
+  sizer_.observe_tree(rows, result.accepted_nodes);
+}
+
+void Scheduler::fork_choices(Sequence& leader) {
+  Group& group = leader.group;
+  for (int index = 1; index < leader.prepared.params.n; ++index) {
+    roster_.fork(new_sequence(group, index, leader.prepared.prompt), leader);
+  }
+}
+
+void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result) {
+  Group& group = sequence.group;
+  const bool leads = sequence.index == 0 && sequence.output_length() == 0;
+  size_t taken = 0;
+  bool stuck = false;
+  for (const TokenId token : result.tokens) {
+    if (finish_reason(sequence)) break;
+    stuck = token == kNoToken;
+    if (stuck) break;
+    sequence.tokens.push_back(token);
+    ++taken;
+    if (!check_draft(sequence, token)) break;
+  }
+  confirm(sequence, planned, sequence.length() - 1);
+  if (leads) fork_choices(sequence);
+  roster_.settle(sequence);
+
+  ChoiceUpdate& choice = update_of(group).choices.emplace_back();
+  choice.index = sequence.index;
+  choice.token_ids = std::move(result.tokens);
+  choice.token_ids.resize(taken);
+  if (sequence.prepared.params.logprobs) {
+    choice.logprobs = std::move(result.scores);
+    choice.logprobs.resize(taken);
+  }
+  choice.finish_reason = finish_reason(sequence);
+  if (stuck) {
+    update_of(group).error = RequestError(ErrorCode::InvalidArgument, kNoTokenLeft);
+    events_.updates[group.update_index].failed_choices.push_back(sequence.index);
+  }
+  if (stuck || choice.finish_reason) end_choice(sequence);
+}
+
+void Scheduler::park_beam(Sequence& beam, SegmentResult& result) {
+  beam.next_tokens.emplace();
+  if (result.tokens.front() != kNoToken) *beam.next_tokens = std::move(result.scores.front().top);
+  roster_.settle(beam);
+  // Its successors are admitted anew in any case, and a search may be wider than the batch.
+  roster_.unseat(beam);
+  Group& group = beam.group;
+  if (std::ranges::all_of(group.sequences,
+                          [](const auto& other) { return other->next_tokens.has_value(); })) {
+    advance_beams(group);
+  }
+}
+
+void Scheduler::advance_beams(Group& group) {
+  std::vector<std::vector<TokenLogprob>> next_tokens;
+  for (const auto& beam : group.sequences) next_tokens.push_back(*std::move(beam->next_tokens));
+  const std::vector<BeamSearch::Continuation> continuations = group.beams->advance(next_tokens);
+  if (continuations.empty()) {
+    std::vector<ChoiceUpdate>& choices = update_of(group).choices = group.beams->choices();
+    if (std::ssize(choices) < group.prepared->params.n) {
+      choices.clear();
+      fail(group, kNoTokenLeft);
+    } else {
+      cancel(group.id);
+    }
+    return;
+  }
+
+  const std::vector<std::unique_ptr<Sequence>> parents = std::exchange(group.sequences, {});
+  // Indices go on counting, since both rounds are in the roster for a moment.
+  int index = parents.back()->index;
+  for (const auto& [parent, token] : continuations) {
+    Sequence& child = new_sequence(group, ++index, parents[parent]->tokens);
+    child.tokens.push_back(token);
+    roster_.fork(child, *parents[parent]);
+  }
+  for (const auto& parent : parents) roster_.remove(*parent);
+}
+
+Update& Scheduler::update_of(Group& group) {
+  if (group.last_updated_step != retired_steps_) {
+    group.update_index = events_.updates.size();
+    RequestUpdate& added = events_.updates.emplace_back();
+    added.id = group.id;
+    added.update.prompt_logprobs = std::exchange(group.prompt_scores, {});
+    group.last_updated_step = retired_steps_;
+  }
+  Update& update = events_.updates[group.update_index].update;
+  update.usage = group.usage;
+  return update;
+}
+
+void Scheduler::count_step(Group& group) const {
+  if (std::exchange(group.last_counted_step, retired_steps_) != retired_steps_) ++group.usage.steps;
+}
+
+void Scheduler::end_choice(Sequence& sequence) {
+  Group& group = sequence.group;
+  roster_.remove(sequence);
+  group.sequences[sequence.index].reset();
+  if (--group.open_choices == 0) cancel(group.id);
+}
+
+void Scheduler::fail(Group& group, const std::string& message) {
+  update_of(group).error = RequestError(ErrorCode::InvalidArgument, message);
+  cancel(group.id);
+}
+
+}  // namespace gorgon

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "coordinator/request/prepared_request.h"
+#include "coordinator/scheduler/beam_search.h"
+#include "coordinator/scheduler/page_table.h"
+#include "coordinator/service.h"
+
+namespace gorgon {
+
+struct Group;
+
+// One choice of a request, or one beam for one round.
+struct Sequence {
+  Sequence(Group& owner, int choice, std::vector<TokenId> known_tokens, PagePool& pool);
+
+  Group& group;
+  const PreparedRequest& prepared;
+  int index;
+  std::vector<TokenId> tokens;  // Confirmed: the prompt, then the output.
+  int drafts_left = 0;          // The caller's drafts that follow `tokens`, not yet verified.
+
+  PageTable pages;
+  int kv_length = 0;  // Positions whose KV is confirmed.
+  int kv_bound = 0;   // The most that this can be once the steps in flight have run.
+
+  std::optional<SlotId> slot;
+  bool admitted = false;    // Whether the slot's tokens are this sequence's.
+  int draft_nodes = 1;      // In the slot's draft, with the root.
+  int draws_in_flight = 0;  // Steps that will each give at least one token.
+  int64_t last_step = 0;
+
+  // A beam that has run, and waits for the others of its round.
+  std::optional<std::vector<TokenLogprob>> next_tokens;
+
+  int length() const { return static_cast<int>(tokens.size()); }
+  int known_length() const { return length() + drafts_left; }
+  int output_length() const { return length() - prepared.prompt_length(); }
+
+  // The first position whose logits are still wanted: of the prompt if it is being scored, else the last.
+  int first_sampled() const;
+
+  // Whether only a tree is left to run, as opposed to a chain of known tokens.
+  bool is_decoding() const { return drafts_left == 0 && kv_bound >= length() - 1; }
+
+  // False while the next step depends on a result, or may not be needed.
+  bool is_runnable() const;
+
+  Admission admission() const;
+};
+
+// Older requests come first: they are served first and preempted last.
+struct ByPriority {
+  bool operator()(const Sequence* left, const Sequence* right) const;
+};
+
+// A request's sequences, and what they share.
+struct Group {
+  RequestId id{};
+  std::shared_ptr<const PreparedRequest> prepared;
+  std::vector<std::unique_ptr<Sequence>> sequences;  // By index; null once finished.
+  std::unique_ptr<BeamSearch> beams;
+  int open_choices = 0;
+  bool started = false;
+
+  std::vector<TokenScore> prompt_scores;  // Until the first update takes them.
+  int unscored = 0;                       // Prompt tokens that still lack a score.
+
+  Usage usage;
+  int64_t last_counted_step = 0;
+  int64_t last_updated_step = 0;
+  size_t update_index = 0;  // Of that step's update among the events.
+};
+
+}  // namespace gorgon

@@ -1,0 +1,159 @@
+#pragma once
+
+#include "kernels/cuda/attention/tile_products.cuh"
+
+namespace gorgon::cuda {
+
+// Brings every `stride`th tile of a sequence's paged KV into shared memory, kAhead tiles early.
+// FP8 tiles arrive in a staging ring, and are widened to FP16 when their turn comes.
+template <int kHeadDim, int kThreads, bool kFp8>
+class KvTiles {
+ public:
+  static constexpr int kVectorBytes = kHeadDim * (kFp8 ? 1 : 2);
+  static constexpr int kStoredBytes = kAttentionTile * kVectorBytes;  // Of a tile's keys, or its values.
+  static constexpr int kWideBytes = kAttentionTile * kHeadDim * 2;
+  // A lone warpgroup keeps fewer, since three such blocks share a multiprocessor.
+  static constexpr int kAhead = kFp8 || kThreads > kWarpgroup ? 2 : 1;
+  static constexpr int kKept = kThreads / kWarpgroup;  // How many of the latest tiles stay valid.
+  static constexpr int kBuffers = kFp8 ? kAhead : kAhead + kKept;
+  static constexpr int kSharedBytes =
+      kBuffers * 2 * kStoredBytes + (kFp8 ? kKept * 2 * kWideBytes : 0) + kSwizzleBytes;
+
+  // Positions outside `visible` are not read, and arrive as zeros.
+  __device__ KvTiles(const KvLayer& kv, int kv_head, const PageId* pages, Range visible, int first_tile,
+                     int stride)
+      : head_(static_cast<const char*>(kv.data) +
+              (kv_head * kPageTokens + line(0) % kPageTokens) * kVectorBytes + chunk() * 16),
+        page_bytes_(2 * kv.kv_heads * kPageTokens * kVectorBytes),
+        pages_(pages),
+        visible_(visible),
+        next_start_(first_tile * kAttentionTile),
+        step_(stride * kAttentionTile),
+        ring_(aligned_dynamic_shared()) {
+    look_up_pages();
+  }
+
+  __device__ __forceinline__ void start() {
+#pragma unroll 1
+    for (int tile = 0; tile < kAhead; ++tile) request();
+  }
+
+  // The address of the next tile's keys; its values are kWideBytes further. request() must follow.
+  __device__ __forceinline__ uint32_t take() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kAhead - 1) : "memory");
+    uint32_t tile = ring_ + (requested_ - kAhead) % kBuffers * 2 * kStoredBytes;
+    if constexpr (kFp8) {
+      __syncthreads();
+      tile = widen_tile(tile);
+    }
+#if GORGON_WGMMA
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    __syncthreads();
+    return tile;
+  }
+
+  // How many tiles have been taken and followed by their request.
+  __device__ int finished() const { return static_cast<int>(requested_) - kAhead; }
+
+  __device__ __forceinline__ void request() {
+    if (next_start_ >= visible_.begin && next_start_ + kAttentionTile <= visible_.end) {
+      copy_tile([](int /*pass*/) { return true; });
+    } else if (next_start_ < visible_.end) {
+      copy_tile([&](int pass) { return visible_.contains(next_start_ + line(pass)); });
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    ++requested_;
+    next_start_ += step_;
+    if (next_start_ < visible_.end) look_up_pages();
+  }
+
+ private:
+  static constexpr int kChunks = kVectorBytes / 16;
+  static constexpr int kPassPositions = kThreads / kChunks;
+  static constexpr int kPasses = kAttentionTile / kPassPositions;
+  static constexpr int kPassesPerPage = kPassPositions < kPageTokens ? kPageTokens / kPassPositions : 1;
+
+  static __device__ int chunk() { return static_cast<int>(threadIdx.x % kChunks); }
+  static __device__ int line(int pass) {
+    return pass * kPassPositions + static_cast<int>(threadIdx.x / kChunks);
+  }
+
+  // Passes lie whole periods of the swizzle apart, so all their addresses are constants from the first.
+  static __device__ uint32_t stored_offset(int pass) {
+    return kFp8 ? threadIdx.x * 16 + pass * kThreads * 16
+                : swizzled_offset(line(0), chunk()) + pass * kPassPositions * kLineBytes;
+  }
+
+  // A tile early, so that the copies never wait for the page table.
+  __device__ __forceinline__ void look_up_pages() {
+    const uint32_t first = static_cast<uint32_t>(next_start_ + line(0)) / kPageTokens;
+    const uint32_t last = static_cast<uint32_t>(visible_.end - 1) / kPageTokens;
+#pragma unroll
+    for (int pass = 0; pass < kPasses; pass += kPassesPerPage) {
+      next_pages_[pass / kPassesPerPage] =
+          static_cast<int>(pages_[min(first + pass * kPassPositions / kPageTokens, last)]);
+    }
+  }
+
+  template <class IsVisible>
+  __device__ __forceinline__ void copy_tile(IsVisible is_visible) const {
+    const uint32_t buffer = ring_ + requested_ % kBuffers * 2 * kStoredBytes + stored_offset(0);
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const char* page = head_ + int64_t{next_pages_[pass / kPassesPerPage]} * page_bytes_;
+      const int within = pass % kPassesPerPage * kPassPositions * kVectorBytes;
+      const uint32_t target = buffer + pass * kPassPositions * (kFp8 ? kVectorBytes : kLineBytes);
+      const int bytes = is_visible(pass) ? 16 : 0;
+      copy_async(target, page + within, bytes);
+      copy_async(target + kStoredBytes, page + page_bytes_ / 2 + within, bytes);
+    }
+  }
+
+  static __device__ __forceinline__ void copy_async(uint32_t target, const void* source, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes)
+                 : "memory");
+  }
+
+  // Each thread widens just what it copied itself.
+  __device__ __forceinline__ uint32_t widen_tile(uint32_t stored) const {
+    const uint32_t wide = ring_ + kBuffers * 2 * kStoredBytes + requested_ % kKept * 2 * kWideBytes;
+    // Threads of the second panel go in the other order, which keeps them off the first one's banks.
+    const int flip = chunk() / 4;
+    const uint32_t first = wide + swizzled_offset(line(0), 2 * chunk() + flip);
+    const auto at = [](uint32_t address) { return static_cast<uint4*>(__cvta_shared_to_generic(address)); };
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      uint4 narrow[kPasses];
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass)
+        narrow[pass] = *at(stored + side * kStoredBytes + stored_offset(pass));
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const uint4 bytes = narrow[pass];
+        const uint32_t further = side * kWideBytes + pass * kPassPositions * kLineBytes;
+        *at(first + further) = widen_eight(flip == 0 ? bytes.x : bytes.z, flip == 0 ? bytes.y : bytes.w);
+        *at((first ^ 16) + further) =
+            widen_eight(flip == 0 ? bytes.z : bytes.x, flip == 0 ? bytes.w : bytes.y);
+      }
+    }
+    return wide;
+  }
+
+  static __device__ __forceinline__ uint4 widen_eight(uint32_t first, uint32_t second) {
+    return {widen_fp8_pair(first), widen_fp8_pair(first >> 16), widen_fp8_pair(second),
+            widen_fp8_pair(second >> 16)};
+  }
+
+  const char* head_;
+  int page_bytes_;
+  const PageId* pages_;
+  Range visible_;
+  int next_start_;
+  int step_;
+  uint32_t ring_;
+  uint32_t requested_ = 0;
+  int next_pages_[kPasses / kPassesPerPage];
+};
+
+}  // namespace gorgon::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "core/ids.h"
+
+// How the streaming product (GEMM) cuts up a weight: tiles and split-K. Plain arithmetic, so that it can be
+// tested anywhere.
+namespace gorgon::cuda {
+
+// Bytes of K that the tensor cores sum by themselves. Their FP8 sums are short of FP32's precision, so
+// each step's is added to the total separately.
+inline constexpr int kProductStepBytes = 256;
+inline constexpr int kWarpgroupRows = 64;
+inline constexpr int kMaxProductStages = 12;
+inline constexpr int kMaxProductSplit = 4;
+
+struct ProductShape {
+  int weight_rows = 0;
+  int row_bytes = 0;
+  int input_rows = 0;    // 8, 16, 32 or 64.
+  int planned_rows = 0;  // The row count that tile_rows and split are chosen for.
+  int shared_bytes = 0;  // A block's budget.
+};
+
+struct ProductTiling {
+  int tile_rows = 0;  // A multiple of 16, up to 128.
+  int split = 1;      // 1, 2 or 4 blocks of a cluster share a tile's K. Then no block has a second tile.
+  int tiles = 0;
+  int blocks = 0;
+  int steps = 0;  // Over the whole of K.
+  int steps_per_stage = 1;
+  int weight_stages = 0;
+  int stages_in_flight = 0;
+  int input_stages = 0;  // One step each.
+  int input_rows = 0;
+  int release_stage = 0;  // The next kernel may start once this stage is requested.
+
+  constexpr Range steps_of(int part) const { return split_range(steps, steps_per_stage, split, part); }
+  constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }
+  constexpr int weight_stage_bytes() const { return tile_rows * steps_per_stage * kProductStepBytes; }
+  constexpr int input_stage_bytes() const { return input_rows * kProductStepBytes; }
+  // Each block of a cluster adds up every split'th group of eight input rows.
+  constexpr int exchange_group_bytes() const { return warpgroups() * kWarpgroupRows * 8 * 4; }
+  constexpr int exchange_groups() const { return ceil_div(input_rows / 8, split); }
+
+  // Shared memory holds the weight ring, the input ring and the exchange, in that order.
+  constexpr int input_offset() const { return weight_stages * weight_stage_bytes(); }
+  constexpr int exchange_offset() const { return input_offset() + input_stages * input_stage_bytes(); }
+  int shared_bytes() const;
+};
+
+// Only tile_rows and split decide the order of the sums, and they ignore input_rows and shared_bytes.
+ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors);
+
+}  // namespace gorgon::cuda

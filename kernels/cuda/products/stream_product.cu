@@ -1,0 +1,289 @@
+#include <cudaTypedefs.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cuda/kernels.h"
+
+#include "kernels/cuda/products/product_output.cuh"
+
+// A GEMM for few rows (wgmma, TMA, split-K over a cluster), where time is the weights' trip from memory. The
+// weights take the tensor cores' 64-row side, and stream through a ring in shared memory that starts to fill
+// while earlier kernels still run. One warp fetches weights, one fetches inputs, and the rest multiply.
+namespace gorgon::cuda {
+namespace {
+
+constexpr int kFetchingThreads = 64;
+constexpr int kStepLines = kProductStepBytes / kLineBytes;
+
+struct ProductArgs {
+  CUtensorMap weight_map;
+  CUtensorMap input_map;
+  ProductTiling tiling;
+  Range steps[kMaxProductSplit];  // Of each block in a cluster.
+  ProductTarget target;
+};
+
+#if GORGON_WGMMA
+
+struct Signals {
+  Barrier weight_full[kMaxProductStages];
+  Barrier weight_free[kMaxProductStages];
+  Barrier input_full[kMaxProductStages];
+  Barrier input_free[kMaxProductStages];
+  Barrier exchanged;
+  alignas(8) float input_scales[kStreamedRows];
+};
+
+template <class Element, int kRows>
+class ProductBlock {
+ public:
+  __device__ ProductBlock(const ProductArgs& args, Signals& signals)
+      : args_(args),
+        tiling_(args.tiling),
+        signals_(signals),
+        shared_(aligned_dynamic_shared()),
+        part_(static_cast<int>(blockIdx.x) & (tiling_.split - 1)),
+        steps_(args.steps[part_]) {}
+
+  __device__ void init_signals(int index) const {
+    if (index < kMaxProductStages) {
+      signals_.weight_full[index].init(1);
+      signals_.input_full[index].init(1);
+      signals_.weight_free[index].init(multiplying_threads() / 32);
+      signals_.input_free[index].init(multiplying_threads() / 32);
+    } else if (index == kMaxProductStages) {
+      const int owned_groups = per_cluster(kGroups - part_ + tiling_.split - 1);
+      signals_.exchanged.init(1);
+      signals_.exchanged.arrive_expecting((tiling_.split - 1) * owned_groups *
+                                          tiling_.exchange_group_bytes());
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+
+  __device__ int multiplying_threads() const { return tiling_.warpgroups() * kWarpgroup; }
+
+  __device__ void fetch_weights() const {
+    const uint64_t policy = evict_first_policy();
+    RingCursor next;
+    RingCursor oldest;
+    int issued = 0;
+    for (int tile = first_tile(); tile < tiling_.tiles; tile += tile_stride()) {
+      for (int step = steps_.begin; step < steps_.end; step += tiling_.steps_per_stage, ++issued) {
+        if (issued >= tiling_.stages_in_flight && tiling_.stages_in_flight < tiling_.weight_stages) {
+          signals_.weight_full[oldest.stage].wait(oldest.parity);
+          oldest.advance(tiling_.weight_stages);
+        }
+        // From here on the ring drains only once the inputs exist, which may take a slow rank long.
+        if (issued == tiling_.weight_stages) await_earlier_kernels();
+        if (issued >= tiling_.weight_stages) signals_.weight_free[next.stage].wait(next.parity ^ 1);
+        if (issued == tiling_.release_stage) release_next_kernel();
+        Barrier& full = signals_.weight_full[next.stage];
+        full.arrive_expecting(tiling_.weight_stage_bytes());
+        copy_box(shared_ + next.stage * tiling_.weight_stage_bytes(), args_.weight_map,
+                 int4{0, 0, step * kStepLines, tile * tiling_.tile_rows / 8}, full, policy);
+        next.advance(tiling_.weight_stages);
+      }
+    }
+  }
+
+  __device__ void fetch_inputs() const {
+    const uint64_t policy = evict_last_policy();
+    prefetch_map(args_.input_map);
+    await_earlier_kernels();
+    RingCursor next;
+    for (int tile = first_tile(); tile < tiling_.tiles; tile += tile_stride()) {
+      for (int step = steps_.begin; step < steps_.end; ++step) {
+        signals_.input_free[next.stage].wait(next.parity ^ 1);
+        Barrier& full = signals_.input_full[next.stage];
+        full.arrive_expecting(kRows * kProductStepBytes);
+#pragma unroll
+        for (int line = 0; line < kStepLines; ++line) {
+          copy_box(input_stage(next.stage) + line * kRows * kLineBytes, args_.input_map,
+                   int2{step * kProductStepBytes + line * kLineBytes, first_input()}, full, policy);
+        }
+        next.advance(tiling_.input_stages);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void multiply_tiles() const {
+    const PartExchange<kGroups> exchange(tiling_, shared_, part_, signals_.exchanged);
+    if (tiling_.split > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+    const ProductTarget& target = args_.target;
+    const Range inputs{first_input() + 8 * part_, min(first_input() + kRows, target.out.rows)};
+    const int warp_row = __shfl_sync(kWholeWarp, threadIdx.x / 32 * 16, 0);
+    RingCursor weight_cursor;
+    RingCursor input_cursor;
+    for (int tile = first_tile(); tile < tiling_.tiles; tile += tile_stride()) {
+      const TileWriter<kGroups, kScaled> writer(
+          target, warp_row < tiling_.tile_rows ? tile * tiling_.tile_rows + warp_row : target.weight_rows,
+          inputs, 8 * tiling_.split, signals_.input_scales + 8 * part_);
+      await_earlier_kernels();
+      const bool brings_scales = kScaled && tile == first_tile();
+      const int scaled_input = first_input() + static_cast<int>(threadIdx.x);
+      const float input_scale =
+          brings_scales && scaled_input < inputs.end ? target.input_scales[scaled_input] : 1;
+
+      float sums[4 * kGroups] = {};
+      sum_steps(sums, weight_cursor, input_cursor);
+      if (brings_scales && threadIdx.x < kRows) signals_.input_scales[threadIdx.x] = input_scale;
+      if (tiling_.split == 2) exchange.template run<2>(sums);
+      if (tiling_.split == 4) exchange.template run<4>(sums);
+      if (brings_scales) asm volatile("bar.sync 1, %0;" ::"r"(multiplying_threads()) : "memory");
+      writer.write(sums);
+    }
+  }
+
+ private:
+  static constexpr int kGroups = kRows / 8;
+  static constexpr bool kScaled = std::is_same_v<Element, Float8>;
+
+  __device__ int per_cluster(int count) const { return count >> (tiling_.split >> 1); }
+  __device__ int first_tile() const { return per_cluster(static_cast<int>(blockIdx.x)); }
+  __device__ int tile_stride() const { return per_cluster(tiling_.blocks); }
+  __device__ int first_input() const { return static_cast<int>(blockIdx.y) * kRows; }
+  __device__ uint32_t input_stage(int stage) const {
+    return shared_ + tiling_.input_offset() + stage * kRows * kProductStepBytes;
+  }
+
+  __device__ __forceinline__ void sum_steps(float (&sums)[kRows / 2], RingCursor& weights,
+                                            RingCursor& inputs) const {
+    const uint32_t group_stride = tiling_.steps_per_stage * kStepLines * kSwizzleBytes;
+    const uint32_t my_rows =
+        __shfl_sync(kWholeWarp, shared_ + threadIdx.x / kWarpgroup * 8 * group_stride, 0);
+    const uint32_t input_ring = __shfl_sync(kWholeWarp, input_stage(0), 0);
+    const bool signals = threadIdx.x % 32 == 0;
+    for (int first = steps_.begin; first < steps_.end; first += tiling_.steps_per_stage) {
+      signals_.weight_full[weights.stage].wait(weights.parity);
+      uint64_t left = tile_descriptor(my_rows + weights.stage * tiling_.weight_stage_bytes(), group_stride);
+      for (int step = first; step < min(first + tiling_.steps_per_stage, steps_.end); ++step) {
+        signals_.input_full[inputs.stage].wait(inputs.parity);
+        const uint64_t right =
+            tile_descriptor(input_ring + inputs.stage * kRows * kProductStepBytes, kSwizzleBytes);
+        float partial[kRows / 2];
+        pin(partial);
+        begin_products();
+#pragma unroll
+        for (int k = 0; k < 4 * kStepLines; ++k) {
+          multiply(Element{}, partial, advanced(left, k / 4 * kSwizzleBytes + k % 4 * 32),
+                   advanced(right, k / 4 * kRows * kLineBytes + k % 4 * 32), k > 0);
+        }
+        finish_products();
+        pin(partial);
+        if (signals) signals_.input_free[inputs.stage].arrive();
+        inputs.advance(tiling_.input_stages);
+        left = advanced(left, kStepLines * kSwizzleBytes);
+#pragma unroll
+        for (int i = 0; i < kRows / 2; ++i) sums[i] += partial[i];
+      }
+      if (signals) signals_.weight_free[weights.stage].arrive();
+      weights.advance(tiling_.weight_stages);
+    }
+  }
+
+  const ProductArgs& args_;
+  const ProductTiling& tiling_;
+  Signals& signals_;
+  uint32_t shared_;
+  int part_;
+  Range steps_;
+};
+
+#endif
+
+template <class Element, int kRows>
+__global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
+    product_kernel([[maybe_unused]] const __grid_constant__ ProductArgs args) {
+#if GORGON_WGMMA
+  __shared__ Signals signals;
+  if (args.tiling.release_stage == 0) release_next_kernel();
+  const ProductBlock<Element, kRows> block(args, signals);
+  const int fetcher = static_cast<int>(threadIdx.x) - block.multiplying_threads();
+  if (fetcher == 0) prefetch_map(args.weight_map);
+  if (threadIdx.x < 32) block.init_signals(static_cast<int>(threadIdx.x));
+  __syncthreads();
+  const bool clustered = args.tiling.split > 1;
+  if (clustered) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  if (__shfl_sync(kWholeWarp, fetcher, 0) < 0) return block.multiply_tiles();
+  if (fetcher == 0) block.fetch_weights();
+  if (fetcher == 32) block.fetch_inputs();
+  __syncwarp();
+  if (clustered) asm volatile("barrier.cluster.wait;" ::: "memory");
+#else
+  __trap();
+#endif
+}
+
+// Bytes, in the 128-byte swizzle; whatever lies outside `extents` arrives as zeros.
+CUtensorMap tensor_map(void* data, const std::vector<cuuint64_t>& extents,
+                       const std::vector<cuuint64_t>& strides, const std::vector<cuuint32_t>& box) {
+  // Looked up at run time, so that the program starts on machines without a driver.
+  static const auto encode = [] {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault,
+                                           nullptr),
+          "find cuTensorMapEncodeTiled");
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+  }();
+  const cuuint32_t dense[] = {1, 1, 1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, extents.size(), data, extents.data(), strides.data(),
+             box.data(), dense, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error("CUDA refused a tensor map, with error " + std::to_string(status));
+  return map;
+}
+
+template <class Element, int kRows>
+void launch_product(const Queue& queue, const StreamingProduct& product) {
+  // What the multiprocessor has, less room for the small kernels that wait beside this one.
+  constexpr int kSharedBudget = 218 << 10;
+  const Matrix& weight = product.weight;
+  const int row_bytes = weight.cols * size_of(weight.dtype);
+  const int passes = ceil_div(product.in.rows, kRows);
+  // Passes run side by side, unless that would make the order of the sums depend on their number.
+  const int multiprocessors =
+      product.fixed_order ? queue.multiprocessors : std::max(queue.multiprocessors / passes, 1);
+  const ProductTiling tiling = choose_tiling({.weight_rows = weight.rows,
+                                              .row_bytes = row_bytes,
+                                              .input_rows = kRows,
+                                              .planned_rows = product.fixed_order ? kStreamedRows / 2 : kRows,
+                                              .shared_bytes = kSharedBudget},
+                                             multiprocessors);
+  const auto size = [](int value) { return static_cast<cuuint32_t>(value); };
+  // Eight rows at a time, so that each row's share of a stage is one run in memory.
+  const CUtensorMap weight_map = tensor_map(
+      weight.data, {kLineBytes, 8, size(ceil_div(row_bytes, kLineBytes)), size(ceil_div(weight.rows, 8))},
+      {weight.row_bytes(), kLineBytes, 8 * weight.row_bytes()},
+      {kLineBytes, 8, size(tiling.steps_per_stage * kStepLines), size(tiling.tile_rows / 8)});
+  const CUtensorMap input_map = tensor_map(product.in.data, {size(row_bytes), size(product.in.rows)},
+                                           {product.in.row_bytes()}, {kLineBytes, kRows});
+  ProductArgs args{
+      weight_map,
+      input_map,
+      tiling,
+      {},
+      {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated}};
+  for (int part = 0; part < tiling.split; ++part) args.steps[part] = tiling.steps_of(part);
+  launch(queue, product_kernel<Element, kRows>,
+         {dim3(tiling.blocks, passes), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
+          static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
+         args);
+}
+
+}  // namespace
+
+void stream_product(const Queue& queue, const StreamingProduct& product) {
+  const auto with_type = [&]<class Element>(Element) {
+    with_size_for<8, 16, 32, kStreamedRows>(std::min(product.in.rows, kStreamedRows), [&](auto rows) {
+      launch_product<Element, decltype(rows)::value>(queue, product);
+    });
+  };
+  if (product.weight.dtype == DType::FP8) return with_type(Float8{});
+  with_16_bit_type(product.weight.dtype, with_type);
+}
+
+}  // namespace gorgon::cuda

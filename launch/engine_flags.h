@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/request/engine_info.h"
+#include "worker/worker_options.h"
+
+namespace gorgon {
+
+enum class Device { Auto, Cuda, Cpu };
+
+// The flags of every command that runs a model, as the user gave them. A Rank resolves them.
+struct EngineFlags {
+  std::string model;  // A folder or a hub name, like the next two.
+  std::string tokenizer;
+  std::string heads;
+  std::string chat_template;
+  std::optional<std::vector<DrafterKind>> drafters;  // Unset: n-grams, after Medusa if there are heads.
+
+  Device device = Device::Auto;
+  bool deterministic = false;
+  int threads = 0;            // For each CPU rank. 0: its share of the cores.
+  double step_timeout = 300;  // Seconds. 0: none.
+  int max_input_length = 0;   // Commands that declare it cut prompts to this many tokens. 0: no cut.
+
+  WorkerOptions worker;  // Without model, heads, drafters and ranks_on_device.
+  EngineOptions engine;  // Without end_tokens. An empty model_name stands for `model`.
+
+  bool operator==(const EngineFlags&) const = default;
+};
+
+}  // namespace gorgon

@@ -1,0 +1,82 @@
+#include "launch/worker_defaults.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/errors.h"
+#include "core/io/log.h"
+#include "core/model_config.h"
+#include "launch/hub/hub.h"
+#include "worker/drafters/eagle/eagle_weights.h"
+#include "worker/drafters/medusa/medusa_weights.h"
+
+namespace gorgon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Beside shipped heads: the shape of the model that they were trained on.
+constexpr const char* kBaseConfig = "base_model_config.json";
+
+auto shape_of(const ModelConfig& config) {
+  return std::tie(config.architecture, config.hidden_size, config.mlp_size, config.layer_count,
+                  config.query_heads, config.kv_heads, config.head_dim, config.vocab_size, config.rope_theta,
+                  config.tied_embeddings);
+}
+
+// Empty if there are none. Going by shape finds them for a copy of the model in any folder.
+fs::path shipped_heads_for(const ModelConfig& config) {
+  std::error_code missing;
+  const fs::path bin = fs::read_symlink("/proc/self/exe", missing).parent_path();
+  for (const fs::path& root : {bin.parent_path() / "share/gorgon", bin.parent_path(), bin}) {
+    for (const auto& entry : fs::directory_iterator(root / "heads", missing)) {
+      const fs::path& heads = entry.path();
+      if (!fs::exists(heads / kBaseConfig, missing) || !fs::exists(heads / "config.json", missing)) continue;
+      if (shape_of(read_model_config(heads / kBaseConfig)) == shape_of(config)) return heads;
+    }
+  }
+  return {};
+}
+
+fs::path find_heads(const fs::path& model) {
+  if (has_medusa_heads(model)) return model;
+  return shipped_heads_for(read_model_config(model));
+}
+
+}  // namespace
+
+std::vector<DrafterKind> default_drafters(const WorkerOptions& options) {
+  if (!options.heads.empty() && describes_eagle3(options.heads)) return {DrafterKind::Eagle3};
+  // Whoever names a tree gets that tree, with no lookups merged into it.
+  if (!options.medusa_choices.empty()) return {DrafterKind::Medusa};
+  return {DrafterKind::Medusa, DrafterKind::Ngram};
+}
+
+WorkerOptions resolve_worker_options(const EngineFlags& flags) {
+  if (flags.model.empty())
+    throw InputError("--model is required: a Hugging Face folder, or a name like ORG/NAME");
+  WorkerOptions options = flags.worker;
+  options.model = hub::resolve(flags.model, options.random_weights ? hub::Files::Config : hub::Files::All);
+  const bool needs_heads = !flags.drafters || std::ranges::any_of(*flags.drafters, [](DrafterKind kind) {
+    return kind != DrafterKind::Ngram;
+  });
+  if (needs_heads && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
+  options.drafters = flags.drafters.value_or(default_drafters(options));
+
+  const auto uses = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
+  if (!uses(DrafterKind::Medusa)) return options;
+
+  if (flags.heads.empty() && !options.random_weights) options.heads = find_heads(options.model);
+  if (!options.heads.empty() && flags.heads.empty())
+    log::info("using the Medusa heads in " + options.heads.string());
+  if (!options.heads.empty() || options.random_weights) return options;
+  if (flags.drafters || options.medusa_heads > 0 || !options.medusa_choices.empty()) {
+    throw InputError(
+        "found no Medusa heads for this model; pass --heads, or make some with `gorgon train-heads`");
+  }
+  log::info("this model has no Medusa heads, so drafts come from n-grams");
+  options.drafters = {DrafterKind::Ngram};
+  return options;
+}
+
+}  // namespace gorgon

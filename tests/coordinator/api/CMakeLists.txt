@@ -1,0 +1,1 @@
+gorgon_test(api LINKS gorgon_rpc gorgon_proto)

@@ -1,0 +1,1 @@
+gorgon_add_subfolders()

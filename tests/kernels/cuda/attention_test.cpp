@@ -1,0 +1,259 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "tests/kernels/cuda/fixture.h"
+#include "worker/model/rope.h"
+
+namespace gorgon {
+namespace {
+
+struct Heads {
+  int query;
+  int kv;
+  int dim;
+};
+
+struct Sequence {
+  int cached;
+  int rows;
+};
+
+struct Case {
+  Heads heads;
+  std::vector<Sequence> sequences;
+  DType dtype = DType::BF16;
+  DType kv_type = DType::BF16;
+  DType out_type = DType::BF16;
+  int tail = 0;
+  int window = 0;
+  int sinks = 0;
+  int padding = 0;
+  bool extras = false;  // Bias and head norms.
+};
+
+// Lays sequences over shuffled pages of random KV, rotates their new rows in, and attends.
+class Scene {
+ public:
+  Scene(Side& side, const Case& setup) : side_(side), setup_(setup) {
+    int pages = 0;
+    for (const Sequence sequence : setup.sequences)
+      pages += ceil_div(sequence.cached + sequence.rows, kPageTokens);
+    const bool scaled = setup.kv_type == DType::FP8;
+    kv_ = {nullptr, setup.kv_type, setup.heads.kv, setup.heads.dim, scaled ? 0.008F : 1, scaled ? 0.006F : 1};
+    cache_ = side.random(pages, static_cast<int>(kv_.page_elements()), setup.kv_type);
+    kv_.data = cache_.data;
+    lay_out_rows(pages);
+  }
+
+  Values rotate() {
+    const Heads heads = setup_.heads;
+    ModelConfig config;
+    config.head_dim = heads.dim;
+    qkv_ = side_.random(static_cast<int>(rows_.size()), (heads.query + 2 * heads.kv) * heads.dim,
+                        setup_.dtype, 1.5F);
+    rotate_ = {.qkv = qkv_,
+               .query_heads = heads.query,
+               .rows = side_.arena.copy_of(rows_),
+               .rotations = side_.arena.copy_of(rotation_table(config, positions_)),
+               .kv = kv_};
+    if (setup_.extras) {
+      rotate_.bias = side_.random_vector(qkv_.cols);
+      rotate_.query_norm = side_.random_vector(heads.dim);
+      rotate_.key_norm = side_.random_vector(heads.dim);
+      rotate_.norm_epsilon = 1e-6F;
+    }
+    side_.recorded([&] { side_.backend.rotate_and_store(rotate_); });
+    Matrix queries = qkv_;
+    queries.cols = heads.query * heads.dim;
+    return side_.values(queries);
+  }
+
+  Values cache() const { return side_.values(cache_); }
+
+  Values attend() { return attend({0, qkv_.rows}, segments_); }
+
+  // The first sequence's row, as a step of its own.
+  Values attend_alone(int row) {
+    return attend({row, row + 1}, {{segments_[0].pages, row, 1, rows_[row].position}});
+  }
+
+ private:
+  void lay_out_rows(int page_count) {
+    std::vector<PageId> pages(page_count);
+    for (int page = 0; page < page_count; ++page) pages[page] = PageId{page};
+    std::shuffle(pages.begin(), pages.end(), std::mt19937(page_count));
+    const PageId* device_pages = side_.arena.copy_of(pages);
+    int first_page = 0;
+    for (const Sequence sequence : setup_.sequences) {
+      const auto segment = static_cast<int>(segments_.size());
+      segments_.push_back(
+          {device_pages + first_page, static_cast<int>(rows_.size()), sequence.rows, sequence.cached});
+      for (int position = sequence.cached; position < sequence.cached + sequence.rows; ++position) {
+        rows_.push_back(row_at(&pages[first_page], segment, position));
+      }
+      first_page += ceil_div(sequence.cached + sequence.rows, kPageTokens);
+      positions_ = std::max(positions_, sequence.cached + sequence.rows);
+    }
+    if (setup_.padding > 0) segments_.push_back({device_pages, static_cast<int>(rows_.size()), 0, 0});
+    rows_.resize(rows_.size() + setup_.padding);
+  }
+
+  RowInfo row_at(const PageId* pages, int segment, int position) const {
+    const bool windowed = setup_.window > 0 && position >= setup_.window;
+    const int first = windowed ? position + 1 - setup_.window + setup_.sinks : 0;
+    const int tail = std::min(setup_.tail, position + 1 - first);
+    RowInfo row{0,
+                position,
+                cell_of(pages, position),
+                segment,
+                {first, position + 1 - tail},
+                windowed ? setup_.sinks : 0,
+                tail};
+    for (int i = 0; i < tail; ++i) row.tail[i] = cell_of(pages, row.span.end + i);
+    return row;
+  }
+
+  Values attend(Range rows, const std::vector<SegmentInfo>& segments) {
+    const Heads heads = setup_.heads;
+    side_.backend.reserve_attention(qkv_.rows, heads.query, heads.dim);
+    const AttentionArgs args{.qkv = qkv_,
+                             .out = side_.poisoned(qkv_.rows, heads.query * heads.dim, setup_.out_type),
+                             .query_heads = heads.query,
+                             .rows = rotate_.rows,
+                             .segments = side_.arena.copy_of(segments),
+                             .row_range = rows,
+                             .segment_range = {0, static_cast<int>(segments.size())},
+                             .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
+                             .rotations = rotate_.rotations,
+                             .kv = kv_,
+                             .spans_only = setup_.tail + setup_.sinks + setup_.padding == 0,
+                             .next_weight = side_.arena.matrix(4096, 4096, DType::FP8)};
+    side_.recorded([&] { side_.backend.attend(args); });
+    return side_.values(args.out.slice(rows));
+  }
+
+  Side& side_;
+  Case setup_;
+  KvLayer kv_;
+  Matrix cache_;
+  Matrix qkv_;
+  RotateArgs rotate_;
+  std::vector<RowInfo> rows_;
+  std::vector<SegmentInfo> segments_;
+  int positions_ = 1;
+};
+
+constexpr Heads kSmolLm{9, 3, 64};
+constexpr Heads kLlama8B{32, 8, 128};
+constexpr Heads kLlama70B{64, 8, 128};
+constexpr Heads kShareOf70B{8, 1, 128};
+
+class Attention : public CudaTest {
+ protected:
+  static void check(const Case& setup, bool deterministic = false) {
+    SCOPED_TRACE(fmt::format("{} heads of {}, {} with {} KV, {} sequences, the first {}+{}, tail {}",
+                             setup.heads.query, setup.heads.dim, name_of(setup.dtype), name_of(setup.kv_type),
+                             setup.sequences.size(), setup.sequences[0].cached, setup.sequences[0].rows,
+                             setup.tail));
+    const auto attention = [&](Side& side) {
+      Scene scene(side, setup);
+      scene.rotate();
+      return scene.attend();
+    };
+    const double tolerance = setup.out_type == DType::FP8                               ? 4e-2
+                             : setup.dtype == DType::F16 && setup.kv_type != DType::FP8 ? 2e-3
+                                                                                        : 1e-2;
+    expect_like_cpu(attention, tolerance, static_cast<size_t>(setup.heads.query) * setup.heads.dim,
+                    deterministic);
+  }
+};
+
+TEST_F(Attention, RotatesAndStores) {
+  for (const Heads heads : {kSmolLm, kShareOf70B}) {
+    for (const DType kv_type : {DType::BF16, DType::FP8}) {
+      for (const bool extras : {false, true}) {
+        const Case setup{.heads = heads,
+                         .sequences = {{30, 5}, {0, 17}},
+                         .kv_type = kv_type,
+                         .padding = 2,
+                         .extras = extras};
+        const auto rotation = [&](Side& side) {
+          Scene scene(side, setup);
+          const Values queries = scene.rotate();
+          return joined(queries, scene.cache());
+        };
+        expect_like_cpu(rotation, tolerance_of(kv_type), heads.dim);
+      }
+    }
+  }
+}
+
+TEST_F(Attention, Decodes) {
+  for (const Heads heads : {kSmolLm, kLlama8B, kShareOf70B}) {
+    check({.heads = heads, .sequences = {{1024, 1}}, .tail = 1});
+    check({.heads = heads, .sequences = {{0, 1}, {63, 1}, {64, 1}, {300, 4}}, .tail = 3, .padding = 1});
+  }
+}
+
+TEST_F(Attention, VerifiesTrees) {
+  for (const Heads heads : {kSmolLm, kLlama8B, kLlama70B, kShareOf70B})
+    check({.heads = heads, .sequences = {{1024, 64}}, .tail = 8});
+}
+
+TEST_F(Attention, Prefills) {
+  for (const Heads heads : {kSmolLm, kLlama8B}) {
+    check({.heads = heads, .sequences = {{0, 600}}});
+    check({.heads = heads, .sequences = {{100, 200}, {0, 3}, {17, 33}, {0, 1}}});
+  }
+}
+
+TEST_F(Attention, TakesEveryType) {
+  for (const Heads heads : {kSmolLm, kShareOf70B}) {
+    for (const int rows : {2, 50}) {
+      const std::vector<Sequence> sequences(rows == 2 ? 40 : 3, {1100, rows});
+      check({heads, sequences, DType::F16, DType::F16, DType::F16, 2});
+      check({heads, sequences, DType::F16, DType::FP8, DType::F16, 2});
+      check({heads, sequences, DType::BF16, DType::FP8, DType::BF16, 0});
+      check({heads, sequences, DType::BF16, DType::BF16, DType::FP8, 2});
+    }
+  }
+}
+
+TEST_F(Attention, DecodesLargeBatchesFromFp8) {
+  for (const Heads heads : {kSmolLm, kLlama8B}) {
+    std::vector<Sequence> sequences;
+    for (int i = 0; i < 50; ++i) sequences.push_back({i * i % 701, 1 + i % 2});
+    check({.heads = heads, .sequences = sequences, .kv_type = DType::FP8, .tail = 2, .padding = 3});
+    check({heads, sequences, DType::F16, DType::FP8, DType::F16, 1, 100, 4});
+  }
+}
+
+TEST_F(Attention, HeedsWindowsAndSinks) {
+  for (const Heads heads : {kSmolLm, kShareOf70B}) {
+    check({.heads = heads, .sequences = {{0, 300}}, .window = 100});
+    check({.heads = heads, .sequences = {{90, 60}, {700, 5}}, .tail = 4, .window = 100, .sinks = 5});
+  }
+}
+
+TEST_F(Attention, DeterministicRowsIgnoreTheirNeighbours) {
+  if (!hopper()) GTEST_SKIP() << "--deterministic needs Hopper";
+  for (const Heads heads : {kSmolLm, kShareOf70B}) {
+    const Case setup{.heads = heads, .sequences = {{500, 200}, {3, 9}}, .tail = 8};
+    check(setup, true);
+    Side side(gpu(true));
+    Scene scene(side, setup);
+    scene.rotate();
+    const Values all = scene.attend();
+    for (const int row : {0, 19, 20, 84, 199}) {
+      const Values alone = scene.attend_alone(row);
+      ASSERT_TRUE(std::equal(alone.begin(), alone.end(), all.begin() + row * std::ssize(alone)))
+          << "row " << row;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gorgon

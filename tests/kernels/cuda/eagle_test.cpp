@@ -1,0 +1,141 @@
+#include "kernels/shared/ops.h"
+#include "tests/harness/dice.h"
+#include "tests/kernels/cuda/fixture.h"
+
+// EAGLE-3's shared operators. Both sides get the very same logits, so every row and draft must agree.
+namespace gorgon {
+namespace {
+
+constexpr int kVocab = 9000;  // Three tiles, the last one ragged.
+constexpr int kTiles = ceil_div(kVocab, kVocabTile);
+constexpr int kSlots = 5;
+constexpr int kIdleSlot = 2;
+constexpr int kPositions = 4 * kPageTokens;
+constexpr int kCells = kSlots * kPositions;
+
+class Search {
+ public:
+  Search(Side& side, int width) : side_(side), width_(width) {
+    std::vector<Slot> slots(kSlots);
+    std::vector<PlacedSegment> segments(kSlots);
+    std::vector<Verdict> verdicts(kSlots);
+    for (int slot = 0; slot < kSlots; ++slot) {
+      slots[slot].kv_length = 1 + 12 * slot;
+      segments[slot].slot = SlotId{slot};
+      verdicts[slot].gained = slot == kIdleSlot ? 0 : 1;
+    }
+    std::vector<PageId> pages;
+    for (int page = kCells / kPageTokens - 1; page >= 0; --page) pages.push_back(PageId{page});
+    Arena& arena = side.arena;
+    table_ = {arena.copy_of(slots), nullptr, arena.copy_of(dice_.tokens(kCells, kVocab)),
+              arena.copy_of(pages), kPositions};
+    segments_ = arena.copy_of(segments);
+    verdicts_ = arena.copy_of(verdicts);
+  }
+
+  Values grow() {
+    EagleLevel level = place_roots();
+    add_children(level);
+    auto* parent_rows = side_.arena.array<int32_t>(static_cast<size_t>(kSlots) * width_);
+    for (int depth = 1; depth < kMaxDraftDepth; ++depth) {
+      const EagleLevel next = new_level(depth);
+      side_.backend.run({ExpandEagleNodes{level, next, parent_rows}});
+      for (const int row : read_array(side_.backend, parent_rows, next.row_count())) note({row});
+      add_children(next);
+      level = next;
+    }
+    side_.backend.run({FillEagleTree{table_, segments_, level, kMaxTreeNodes - 1}});
+    const std::vector<Slot> slots = read_array(side_.backend, table_.slots, kSlots);
+    EXPECT_EQ(slots[kIdleSlot].draft.count, 1);
+    EXPECT_EQ(slots[0].draft.count, std::min(kMaxTreeNodes, level.children().end + 1));
+    for (const Slot& slot : slots) {
+      for (int node = 1; node < slot.draft.count; ++node) {
+        note({slot.draft.token(node), slot.draft.parent(node)});
+        seen_.push_back(slot.draft.chances[node]);
+      }
+    }
+    return seen_;
+  }
+
+  // Each root stores a feature, and a child of each loads it.
+  Values pass_features() {
+    const Range mine{64, 640};
+    const Matrix features = side_.random(kCells + kSlots, mine.size(), DType::BF16);
+    const EagleLevel roots = place_roots();
+    const EagleLevel children = new_level(1);
+    add_children(roots);
+    side_.backend.run({ExpandEagleNodes{roots, children, side_.arena.array<int32_t>(children.row_count())}});
+    side_.backend.run({StoreFeatures{roots.rows, side_.random(kSlots, mine.size(), DType::BF16), features}});
+    Values loaded;
+    for (const EagleLevel& level : {roots, children}) {
+      const Matrix out = side_.poisoned(level.row_count(), 704, DType::BF16);
+      side_.backend.run({LoadFeatures{level.rows, level.segments, features, mine, out}});
+      loaded = joined(loaded, side_.values(out));
+    }
+    return loaded;
+  }
+
+ private:
+  EagleLevel new_level(int depth) {
+    return {.depth = depth,
+            .width = width_,
+            .segment_count = kSlots,
+            .attention_window = 30,
+            .sink_tokens = 4,
+            .first_cell = kCells + depth * kSlots * width_,
+            .rows = side_.arena.array<RowInfo>(static_cast<size_t>(kSlots) * width_),
+            .segments = side_.arena.array<SegmentInfo>(kSlots),
+            .searches = searches_};
+  }
+
+  EagleLevel place_roots() {
+    const EagleLevel level = new_level(0);
+    side_.backend.run({PlaceEagleRoots{table_, segments_, verdicts_, level}});
+    return level;
+  }
+
+  void add_children(const EagleLevel& level) {
+    const int rows = level.row_count();
+    const Matrix logits = side_.random(rows, kVocab, DType::F32, 300);  // So that a few tokens stand out.
+    auto* weighed = side_.arena.array<Candidate>(static_cast<size_t>(rows) * kTiles * (width_ + 1));
+    side_.recorded([&] {
+      side_.backend.run({WeighTiles{{logits, 0, kTiles, width_, weighed}}});
+      side_.backend.run({AddEagleChildren{level, weighed, 1, kTiles, token_map_}});
+    });
+    for (const RowInfo& row : read_array(side_.backend, level.rows, rows)) {
+      note({row.token, row.position, row.cell, row.segment, row.span.begin, row.span.end});
+      for (int i = 0; i < row.tail_count; ++i) note({row.tail[i]});
+    }
+    for (const SegmentInfo& segment : read_array(side_.backend, level.segments, kSlots))
+      note({segment.first_row, segment.rows, segment.kv_length});
+  }
+
+  // The remainder keeps neighbouring ids further apart than the tolerance.
+  void note(std::initializer_list<int> numbers) {
+    for (const int number : numbers) seen_.push_back(static_cast<float>(number % 499));
+  }
+
+  Side& side_;
+  int width_;
+  Dice dice_{1};
+  SlotTable table_;
+  const PlacedSegment* segments_ = nullptr;
+  const Verdict* verdicts_ = nullptr;
+  EagleSearch* searches_ = side_.arena.array<EagleSearch>(kSlots);
+  const TokenId* token_map_ = side_.arena.copy_of(dice_.tokens(kVocab, 4 * kVocab));
+  Values seen_;
+};
+
+using EagleOps = CudaTest;
+
+TEST_F(EagleOps, GrowTreesLikeTheCpu) {
+  for (const int width : {1, 3, EagleSearch::kMaxWidth})
+    expect_like_cpu([&](Side& side) { return Search(side, width).grow(); }, 5e-4, 1);
+}
+
+TEST_F(EagleOps, StoreAndLoadFeatures) {
+  expect_like_cpu([](Side& side) { return Search(side, 3).pass_features(); }, 0, 1);
+}
+
+}  // namespace
+}  // namespace gorgon

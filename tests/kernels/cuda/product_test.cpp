@@ -1,0 +1,176 @@
+#include <fmt/format.h>
+
+#include "kernels/cuda/products/product_tiling.h"
+#include "tests/kernels/cuda/fixture.h"
+
+namespace gorgon {
+namespace {
+
+struct Weight {
+  int rows;
+  int cols;
+};
+
+// SmolLM2's, ragged ones, and ones that split K or give blocks several tiles.
+const std::vector<Weight> kSmallWeights{{960, 576}, {576, 1536}, {1000, 208},
+                                        {48, 64},   {256, 8192}, {20480, 320}};
+// Llama 8B and 70B, and one share of eight of the latter.
+const std::vector<Weight> kLargeWeights{{6144, 4096},   {4096, 4096},   {28672, 4096}, {4096, 14336},
+                                        {128256, 4096}, {10240, 8192},  {8192, 8192},  {57344, 8192},
+                                        {8192, 28672},  {128256, 8192}, {1280, 8192},  {8192, 1024},
+                                        {7168, 8192},   {8192, 3584},   {16032, 8192}};
+
+// Small weights stream in several passes, but none in this many. cuBLASLt plans for a rounder count.
+constexpr int kCublasRows = 531;
+
+Computation product(Weight shape, int rows, DType dtype, DType out_type) {
+  return [=](Side& side) {
+    const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
+    const Matrix in = side.random(rows, shape.cols, dtype);
+    const Matrix out = side.poisoned(rows, shape.rows, out_type);
+    side.recorded([&] { side.backend.linear(in, weight, out); });
+    return side.values(out);
+  };
+}
+
+Computation gated_product(Weight shape, int rows, DType dtype) {
+  return [=](Side& side) {
+    const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
+    const Matrix in = side.random(rows, shape.cols, dtype);
+    const Matrix scratch = side.poisoned(rows, shape.rows, dtype == DType::FP8 ? DType::BF16 : dtype);
+    const Matrix out = side.poisoned(rows, shape.rows / 2, dtype);
+    side.recorded([&] { side.backend.gated_linear(in, weight, scratch, out); });
+    return side.values(out);
+  };
+}
+
+class Product : public CudaTest {
+ protected:
+  static std::vector<DType> weight_types() {
+    return hopper() ? std::vector{DType::BF16, DType::F16, DType::FP8} : std::vector{DType::BF16, DType::F16};
+  }
+};
+
+TEST_F(Product, MatchesTheCpu) {
+  for (const DType dtype : weight_types()) {
+    for (const Weight shape : kSmallWeights) {
+      for (const int rows : {1, 13, 32, 64, 131, 300, 512, kCublasRows}) {
+        SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
+        const DType out = dtype != DType::FP8 && rows != 13 ? DType::F32
+                          : dtype == DType::F16             ? dtype
+                                                            : DType::BF16;
+        expect_like_cpu(product(shape, rows, dtype, out), tolerance_of(out), shape.rows);
+      }
+    }
+  }
+}
+
+TEST_F(Product, Fp8GivesFp32Logits) {
+  if (!hopper()) GTEST_SKIP() << "FP8 needs Hopper";
+  for (const int rows : {4, 200, kCublasRows})
+    expect_like_cpu(product({2048, 1024}, rows, DType::FP8, DType::F32), 1e-3, 2048);
+}
+
+TEST_F(Product, GatedMatchesTheCpu) {
+  for (const DType dtype : weight_types()) {
+    for (const Weight shape : {Weight{3072, 576}, Weight{512, 8192}}) {
+      for (const int rows : {3, 64, 100, kCublasRows}) {
+        SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
+        // cuBLASLt rounds before the gate. That shifts a row's FP8 scale, and so how all of its values round.
+        const int slack = dtype == DType::FP8 && rows == kCublasRows ? 4 : 2;
+        expect_like_cpu(gated_product(shape, rows, dtype), slack * tolerance_of(dtype), shape.rows / 2);
+      }
+    }
+  }
+}
+
+TEST_F(Product, ARehearsalWritesOnlyTheRowsAtHand) {
+  for (const DType dtype : weight_types()) {
+    for (const int rows : {3, kCublasRows}) {
+      const auto rehearsed = [=](Side& side) {
+        const Matrix weight = side.random(1024, 512, dtype, 0.05F);
+        const Matrix in = side.random(rows, 512, dtype);
+        const Matrix out = side.random(2 * kCublasRows, 1024, DType::F32);
+        side.backend.rehearse(out.rows, [&] { side.backend.linear(in, weight, out.first(rows)); });
+        return side.values(out);
+      };
+      expect_like_cpu(rehearsed, 1e-3, 1024);
+    }
+  }
+}
+
+TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
+  if (!hopper()) GTEST_SKIP() << "--deterministic needs Hopper";
+  for (const DType dtype : weight_types()) {
+    for (const Weight shape : kSmallWeights) {
+      Side side(gpu(true));
+      const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
+      const Matrix in = side.random(150, shape.cols, dtype);
+      const Matrix all = side.poisoned(150, shape.rows, DType::F32);
+      side.backend.linear(in, weight, all);
+      for (const Range rows : {Range{77, 78}, Range{3, 17}, Range{100, 131}, Range{5, 69}}) {
+        const Matrix some = side.poisoned(rows.size(), shape.rows, DType::F32);
+        side.recorded([&] { side.backend.linear(in.slice(rows), weight, some); });
+        ASSERT_TRUE(side.values(some) == side.values(all.slice(rows)))
+            << shape.rows << "x" << shape.cols << " " << rows.begin;
+      }
+    }
+  }
+}
+
+using FullSizeProduct = Product;
+
+TEST_F(FullSizeProduct, MatchesTheCpu) {
+  if (!hopper()) GTEST_SKIP() << "the streaming product needs Hopper";
+  // The CPU multiplies a spread of the weight's rows: whole weights would take it minutes.
+  const auto cpu = make_cpu_backend(8);
+  for (const DType dtype : {DType::BF16, DType::FP8}) {
+    for (const Weight shape : kLargeWeights) {
+      Side side(gpu());
+      Side reference(*cpu);
+      const Matrix in = side.random(64, shape.cols, dtype);
+      const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
+      std::vector<int32_t> picked(256);
+      for (int i = 0; i < 256; ++i) picked[i] = i == 0 ? shape.rows - 1 : i * 7919 % shape.rows;
+      const Matrix sample = side.arena.matrix(256, shape.cols, DType::F32);
+      side.backend.convert(weight, sample, side.arena.copy_of(picked));
+      const Matrix cpu_sample = reference.arena.matrix(256, shape.cols, DType::F32);
+      const Matrix cpu_in = reference.arena.matrix(64, shape.cols, DType::F32);
+      const Matrix expected = reference.arena.matrix(64, 256, DType::F32);
+      write_matrix(*cpu, side.values(sample), cpu_sample);
+      write_matrix(*cpu, side.values(in), cpu_in);
+      cpu->linear(cpu_in, cpu_sample, expected);
+
+      for (const int rows : {1, 64}) {
+        SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
+        const Matrix out = side.poisoned(rows, shape.rows, DType::F32);
+        side.recorded([&] { side.backend.linear(in.first(rows), weight, out); });
+        const Values whole = side.values(out);
+        Values actual;
+        for (int row = 0; row < rows; ++row) {
+          for (const int col : picked) actual.push_back(whole[row * shape.rows + col]);
+        }
+        expect_close(actual, reference.values(expected.first(rows)), dtype == DType::FP8 ? 1e-3 : 1e-4, 256);
+      }
+    }
+  }
+}
+
+TEST(ProductTiling, CoversTheWeightWithinItsBudget) {
+  for (const auto& weights : {kSmallWeights, kLargeWeights}) {
+    for (const Weight shape : weights) {
+      for (const int rows : {8, 16, 32, 64}) {
+        const int budget = 218 << 10;
+        const auto tiling = cuda::choose_tiling({shape.rows, 2 * shape.cols, rows, rows, budget}, 132);
+        EXPECT_GE(tiling.tiles * tiling.tile_rows, shape.rows);
+        EXPECT_LE(tiling.blocks, 132);
+        EXPECT_LE(tiling.shared_bytes(), budget);
+        EXPECT_TRUE(tiling.split == 1 || tiling.blocks == tiling.tiles * tiling.split);
+        EXPECT_GT(tiling.steps_of(tiling.split - 1).size(), 0);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gorgon

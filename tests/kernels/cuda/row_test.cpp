@@ -1,0 +1,103 @@
+#include <fmt/format.h>
+
+#include "kernels/shared/ops.h"
+#include "tests/kernels/cuda/fixture.h"
+
+namespace gorgon {
+namespace {
+
+using Rows = CudaTest;
+
+constexpr DType kTypes[] = {DType::F32, DType::F16, DType::BF16, DType::FP8};
+constexpr DType kActivationTypes[] = {DType::F16, DType::BF16};
+
+TEST_F(Rows, RandomFillsAreTheSame) {
+  for (const DType dtype : kTypes)
+    expect_like_cpu([=](Side& side) { return side.values(side.random(9, 700, dtype)); }, 0, 700);
+}
+
+TEST_F(Rows, EmbedZeroesOtherRanksTokens) {
+  const auto embed = [](Side& side) {
+    const Matrix out = side.poisoned(4, 576, DType::BF16);
+    const std::vector<RowInfo> rows{{.token = 100}, {.token = 99}, {.token = 131}, {.token = 132}};
+    side.backend.embed(side.random(32, 576, DType::BF16), 100, side.arena.copy_of(rows), out);
+    return side.values(out);
+  };
+  expect_like_cpu(embed, 0, 576);
+}
+
+TEST_F(Rows, AddNorm) {
+  for (const DType dtype : kActivationTypes) {
+    for (const DType out_type : {dtype, DType::FP8}) {
+      for (const int width : {576, 8192, 16384}) {
+        SCOPED_TRACE(fmt::format("{} to {}, {} wide", name_of(dtype), name_of(out_type), width));
+        const auto norms = [=](Side& side) {
+          NormArgs first{side.poisoned(5, width, DType::F32), side.random(5, width, dtype),
+                         side.random_vector(width),           1e-5F,
+                         side.poisoned(5, width, out_type),   true};
+          NormArgs second = first;
+          second.starts_residual = false;
+          second.delta = side.random(5, width, dtype, 3);
+          second.out = side.poisoned(5, width, out_type);
+          NormArgs gathered = second;
+          gathered.source_rows = side.arena.copy_of(std::vector{4, 0, 4});
+          gathered.out = side.poisoned(3, width, out_type);
+          side.recorded([&] {
+            for (const NormArgs& args : {first, second, gathered}) side.backend.add_norm(args);
+          });
+          Values all = side.values(first.residual);
+          for (const NormArgs& args : {first, second, gathered}) all = joined(all, side.values(args.out));
+          return all;
+        };
+        expect_like_cpu(norms, tolerance_of(out_type), width);
+      }
+    }
+  }
+}
+
+TEST_F(Rows, ConvertBetweenAllTypes) {
+  for (const DType from : kTypes) {
+    for (const DType to : kTypes) {
+      for (const int width : {37, 576, 28672}) {
+        SCOPED_TRACE(fmt::format("{} to {}, {} wide", name_of(from), name_of(to), width));
+        const auto convert = [=](Side& side) {
+          const Matrix out = side.poisoned(3, width, to);
+          side.backend.convert(side.random(5, width, from), out, side.arena.copy_of(std::vector{4, 1, 1}));
+          return side.values(out);
+        };
+        expect_like_cpu(convert, to == DType::FP8 ? tolerance_of(to) : 0, width);
+      }
+    }
+  }
+}
+
+TEST_F(Rows, SumPartsAndJoinShards) {
+  const auto sum = [](Side& side) {
+    const Matrix out = side.poisoned(16, 576, DType::BF16);
+    side.backend.run({SumParts{side.random(48, 576, DType::BF16).data, 3, out}});
+    return side.values(out);
+  };
+  expect_like_cpu(sum, 0, 576);
+  const auto join = [](Side& side) {
+    const Matrix whole = side.poisoned(2, 1000, DType::F32);
+    side.backend.run({JoinShards{side.random(6, 336, DType::F32), whole, 3, 16}});
+    return side.values(whole);
+  };
+  expect_like_cpu(join, 0, 1000);
+}
+
+TEST_F(Rows, ReadAllReadsEverything) {
+  const auto read = [](Side& side) {
+    const Matrix data = side.random(3, ReadAll::kTeamBytes / 4, DType::F32);
+    auto* sums = side.arena.array<uint64_t>(3);
+    side.backend.run({ReadAll{data.row<ReadAll::Words>(0), 3, sums}});
+    Values digests;
+    for (const uint64_t sum : read_array(side.backend, sums, 3))
+      digests.push_back(static_cast<float>(sum % 1000003));
+    return digests;
+  };
+  expect_like_cpu(read, 0, 1);
+}
+
+}  // namespace
+}  // namespace gorgon

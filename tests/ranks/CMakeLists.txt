@@ -1,2 +1,0 @@
-gorgon_test(ranks LINKS gorgon_comm)
-add_subdirectory(stand_in)

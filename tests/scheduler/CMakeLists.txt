@@ -1,1 +1,0 @@
-gorgon_test(scheduler LINKS gorgon_coordinator)

@@ -1,0 +1,1 @@
+gorgon_test(bench LINKS gorgon_bench)

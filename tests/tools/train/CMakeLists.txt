@@ -1,0 +1,1 @@
+gorgon_test(train LINKS gorgon_train)

@@ -1,0 +1,43 @@
+#include "tools/train/trees/tree_search.h"
+
+#include <gtest/gtest.h>
+
+namespace gorgon {
+namespace {
+
+constexpr uint8_t kMissed = GuessRecord::kMissed;
+constexpr uint8_t kPastEnd = GuessRecord::kPastEnd;
+
+TEST(TreeSearch, AccuracyCountsMissesButNotPlacesPastTheEnd) {
+  const auto accuracies = measure_accuracies({2, {{{0, 3}, {kMissed, 3}, {0, kMissed}, {1, kPastEnd}}}});
+  EXPECT_FLOAT_EQ(accuracies[0][0], 0.5F);
+  EXPECT_FLOAT_EQ(accuracies[0][1], 0.25F);
+  EXPECT_FLOAT_EQ(accuracies[1][3], 2.0F / 3);
+}
+
+TEST(TreeSearch, AStepSkipsThePositionsThatItAccepts) {
+  const GuessRecord record{2, {{{1, 0}, {0, 0}, {0, 0}, {5, 0}, {0, 0}, {5, kPastEnd}}}};
+  const MedusaTree tree = read_medusa_choices("[[0], [1], [1, 0]]", 2);
+  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 1), 1);
+  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 2), 6.0 / 4);
+  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 4), 6.0 / 3);
+}
+
+TEST(TreeSearch, FindsPathsThatIndependentHeadsWouldNotSuggest) {
+  // Head 1's second guess is its better one overall, but never when head 0 is right.
+  GuessRecord record{2, {}};
+  record.replies.insert(record.replies.end(), 300, {{0, 0}});
+  record.replies.insert(record.replies.end(), 700, {{kMissed, 1}});
+  EXPECT_EQ(to_medusa_choices(best_tree(measure_accuracies(record), 2)), "[[0],[0,1]]");
+  EXPECT_EQ(to_medusa_choices(tune_tree(record, 2)), "[[0],[0,0]]");
+}
+
+TEST(TreeSearch, FillsTheWholeTreeBestFirstFromOneHead) {
+  const MedusaTree tree = tune_tree({1, {{{7}, {7}, {2}}}}, kMaxTreeNodes - 1);
+  ASSERT_EQ(tree.size(), kMaxTreeNodes);
+  EXPECT_EQ(tree[1].rank, 7);
+  EXPECT_EQ(tree[2].rank, 2);
+}
+
+}  // namespace
+}  // namespace gorgon

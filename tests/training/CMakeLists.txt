@@ -1,1 +1,0 @@
-gorgon_test(training LINKS gorgon_training)

@@ -1,0 +1,148 @@
+#include <gmock/gmock.h>
+
+#include "core/model_config.h"
+#include "tests/harness/temp_folder.h"
+#include "tests/worker/checkpoint/refusal.h"
+#include "worker/model/shard.h"
+
+namespace gorgon {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Of two equal keys, the later one counts.
+std::string config_text(const std::string& more) {
+  return R"({"architectures": ["LlamaForCausalLM"], "hidden_size": 64, "intermediate_size": 96,
+             "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 100)" +
+         (more.empty() ? "" : ", " + more) + "}";
+}
+
+ModelConfig config_with(const std::string& more) {
+  const TempFolder folder;
+  folder.write("config.json", config_text(more));
+  return read_model_config(folder.path());
+}
+
+TEST(Config, FillsInWhatOldLlamaConfigsLeaveOut) {
+  const ModelConfig config = config_with("");
+  EXPECT_EQ(config.kv_heads, 4);
+  EXPECT_EQ(config.head_dim, 16);
+  EXPECT_EQ(config.rope_theta, 10000);
+  EXPECT_EQ(config.max_positions, 2048);
+  EXPECT_FALSE(config.tied_embeddings);
+}
+
+TEST(Config, ToleratesAByteOrderMarkAndCrlf) {
+  const TempFolder folder;
+  folder.write("config.json", "\xEF\xBB\xBF" + config_text("\r\n\"eos_token_id\": 7\r\n") + "\r\n");
+  folder.write("generation_config.json", "\xEF\xBB\xBF{\r\n\"eos_token_id\": [9, 7]\r\n}\r\n");
+  EXPECT_THAT(read_model_config(folder.path()).end_tokens, ElementsAre(7, 9));
+}
+
+TEST(Config, ReadsSlidingWindowsAsEachFamilyMeansThem) {
+  const std::string mistral = R"("architectures": ["MistralForCausalLM"])";
+  const std::string qwen =
+      R"("architectures": ["Qwen2ForCausalLM"], "sliding_window": 32, "use_sliding_window": )";
+  EXPECT_EQ(config_with(mistral).sliding_window, 4096);
+  EXPECT_EQ(config_with(mistral + R"(, "sliding_window": null)").sliding_window, 0);
+  EXPECT_EQ(config_with(qwen + "false").sliding_window, 0);
+  EXPECT_EQ(config_with(qwen + R"(true, "max_window_layers": 2)").sliding_window, 0);
+  EXPECT_EQ(config_with(qwen + R"(true, "max_window_layers": 0)").sliding_window, 32);
+  EXPECT_THAT(refusal([&] { config_with(qwen + R"(true, "max_window_layers": 1)"); }),
+              HasSubstr("only some of the layers"));
+}
+
+TEST(Config, RefusalsNameTheFileAndTheCause) {
+  const std::string groups =
+      R"("quantization_config": {"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": )";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("architectures": ["MixtralForCausalLM"])", "MixtralForCausalLM"},
+      {R"("architectures": ["LlamaForSequenceClassification"], "model_type": "llama")",
+       "SequenceClassification"},
+      {R"("architectures": null, "model_type": "gemma")", "gemma"},
+      {R"("architectures": null, "model_type": "medusa")", "--heads"},
+      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type is dynamic"},
+      {R"("rope_parameters": {"rope_type": "yarn", "factor": 2})", "rope_parameters.rope_type is yarn"},
+      {R"("rope_scaling": {"factor": 2})", "rope_scaling.rope_type is missing"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("hidden_act": "gelu")", "gelu"},
+      {R"("attention_bias": true)", "attention_bias"},
+      {R"("num_key_value_heads": 3)", "must divide the 4 query heads"},
+      {R"("hidden_size": 0)", "hidden_size must be an integer from 1"},
+      {R"("vocab_size": "many")", "vocab_size must be an integer"},
+      {R"("rms_norm_eps": -1)", "rms_norm_eps must be positive"},
+      {R"("torch_dtype": "int8")", "int8"},
+      {R"("quantization_config": {"quant_method": "gptq"})", "gptq"},
+      {R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("quantization_config": {"load_in_4bit": true})", "bitsandbytes"},
+      {R"("quantization_config": {"quant_algo": "NVFP4"})", "NVFP4"},
+      {R"("quantization_config": {"quant_algo": "FP8", "kv_cache_quant_algo": "INT8"})", "INT8"},
+      {R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})", "block FP8"},
+      {groups + R"({"type": "int", "num_bits": 8}}}})", "int8"},
+      {groups + R"({"type": "float", "num_bits": 8, "strategy": "block"}}}})", "block FP8"},
+      {R"("quantization": {"bits": 4})", "MLX"},
+      {"oops", "not valid JSON"},
+  };
+  for (const auto& fault : cases) {
+    EXPECT_THAT(refusal([&] { config_with(fault.first); }),
+                AllOf(HasSubstr("config.json: "), HasSubstr(fault.second)));
+  }
+  EXPECT_THAT(refusal([] { read_model_config(TempFolder().path()); }),
+              HasSubstr("config.json: No such file"));
+  EXPECT_THAT(refusal([] { read_model_config(TempFolder().write("a.gguf", "GGUF")); }),
+              HasSubstr("a.gguf: a model is a folder"));
+}
+
+TEST(Config, ReadsPublishedConfigs) {
+  const std::filesystem::path folder = "../shared/data/configs";
+  if (!exists(folder)) GTEST_SKIP() << folder << " is absent";
+  const ModelConfig llama = read_model_config(folder / "nvidia--Llama-3.1-70B-Instruct-FP8_config.json");
+  EXPECT_TRUE(llama.fp8_weights && llama.fp8_kv);
+  EXPECT_EQ(llama.rope_scaling.value_or(Llama3RopeScaling{.factor = 0}).factor, 8);
+  EXPECT_THAT(llama.end_tokens, ElementsAre(128001, 128008, 128009));
+  const ModelConfig qwen = read_model_config(folder / "Qwen--Qwen3-0.6B_config.json");
+  EXPECT_TRUE(qwen.qk_norm && qwen.tied_embeddings && !qwen.fp8_weights);
+  EXPECT_EQ(qwen.head_dim, 128);
+  EXPECT_TRUE(read_model_config(folder / "Qwen--Qwen3-32B-FP8-Static-PerTensor_config.json").fp8_kv);
+  EXPECT_THAT(refusal([&] { read_model_config(folder / "Qwen--Qwen3-32B-FP8_config.json"); }),
+              HasSubstr("block FP8"));
+}
+
+void expect_partition(const ModelConfig& config, int ranks) {
+  const int group = config.query_heads / config.kv_heads;
+  const Shard first = shard_of(config, 0, ranks);
+  Shard previous;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Shard shard = shard_of(config, rank, ranks);
+    for (const auto part : {&Shard::query_heads, &Shard::mlp, &Shard::vocab}) {
+      EXPECT_EQ((shard.*part).begin, (previous.*part).end);
+      EXPECT_GT((shard.*part).size(), 0);
+    }
+    EXPECT_EQ(shard.kv_heads,
+              (Range{shard.query_heads.begin / group, ceil_div(shard.query_heads.end, group)}));
+    EXPECT_EQ(shard.query_heads.size() % shard.kv_heads.size(), 0);
+    EXPECT_EQ(shard.mlp.size() % 16, 0);
+    // Memory is planned for rank 0 alone.
+    EXPECT_LE(shard.query_heads.size(), first.query_heads.size());
+    EXPECT_LE(shard.kv_heads.size(), first.kv_heads.size());
+    previous = shard;
+  }
+  EXPECT_EQ(previous.query_heads.end, config.query_heads);
+  EXPECT_EQ(previous.mlp.end, config.mlp_size);
+  EXPECT_EQ(previous.vocab.end, config.vocab_size);
+}
+
+TEST(Shard, EveryRankCountPartitionsTheModel) {
+  ModelConfig config = config_with(R"("intermediate_size": 11008, "vocab_size": 32001)");
+  for (const auto& heads : {std::pair{9, 3}, {64, 8}, {32, 32}, {28, 4}, {8, 1}}) {
+    std::tie(config.query_heads, config.kv_heads) = heads;
+    for (int ranks = 1; ranks <= config.query_heads; ++ranks) expect_partition(config, ranks);
+    EXPECT_THAT(refusal([&] { shard_of(config, 0, config.query_heads + 1); }),
+                HasSubstr("runs on 1 to " + std::to_string(config.query_heads)));
+  }
+}
+
+}  // namespace
+}  // namespace gorgon

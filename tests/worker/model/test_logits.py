@@ -1,0 +1,92 @@
+"""Logits and head logits against PyTorch's. GORGON_TEST_DEVICE=cuda runs these on a GPU, in 16 bits."""
+
+import functools
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from harness.program import DEVICE
+from worker.made_checkpoints import VOCAB, WRITERS
+
+# Past two pages and Mistral's window.
+TOKENS = torch.randint(VOCAB, [40], generator=torch.Generator().manual_seed(1)).tolist()
+PREFILL = 24
+FP32_TOLERANCE = 1e-4
+TEXT = (
+    "A lighthouse keeper once wrote down every ship that passed the island. After forty years, the list "
+    "filled nine books, and historians still use it to learn how trade moved along the coast."
+)
+
+
+@pytest.fixture
+def run(dump_logits, tmp_path):
+    def logits(tokens, prefill, *flags, ranks=1):
+        engine = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 256, "--max-batch-size", 4]
+        task = ["--tokens", *tokens, "--prefill", prefill, "--output", tmp_path / "logits"]
+        dump_logits.run(*engine, *flags, *task, ranks=ranks if ranks > 1 else None)
+        return load_file(tmp_path / "logits")
+
+    return logits
+
+
+def error(logits, exact):
+    assert logits.shape == exact.shape
+    return float((logits - exact).norm() / exact.norm())
+
+
+def errors(outputs, exact):
+    return {name: error(outputs[name], exact[name]) for name in exact}
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("name", WRITERS)
+def test_made_checkpoint(made, run, name, ranks):
+    reference = made(name).reference
+    exact = reference.outputs(TOKENS, PREFILL)
+    ours = errors(run(TOKENS, PREFILL, *made(name).arguments(), ranks=ranks), exact)
+    # Where precision is low, the yardstick is how far PyTorch errs at that precision.
+    dtype = torch.float32 if DEVICE == "cpu" else torch.bfloat16
+    peer = errors(reference.outputs(TOKENS, PREFILL, dtype, rounded=True), exact)
+    print(f"{name}: errors {ours}, PyTorch's {peer}")
+    for output in exact:
+        assert ours[output] <= max(1.5 * peer[output], FP32_TOLERANCE)
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="needs FP32 arithmetic")
+@pytest.mark.parametrize("name", [name for name in WRITERS if name.startswith("fp8")])
+def test_fp8_checkpoint_equals_pytorch_rounding_alike(made, run, name):
+    """One activation that rounds the other way spoils a prompt, but a wrong weight or scale spoils all."""
+
+    def agrees(tokens):
+        peer = made(name).reference.outputs(tokens, 1, rounded=True)
+        ours = run(tokens, 1, *made(name).arguments(), "--dtype", "fp32")
+        return max(errors(ours, peer).values()) <= FP32_TOLERANCE
+
+    assert any(map(agrees, [TOKENS[start : start + 4] for start in range(0, len(TOKENS), 4)]))
+
+
+@pytest.fixture(scope="module")
+def smollm2_logits(smollm2):
+    tokens = transformers.AutoTokenizer.from_pretrained(smollm2).encode(TEXT)
+
+    @functools.cache
+    @torch.no_grad()
+    def logits(dtype, device):
+        model = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=dtype).to(device)
+        return model(torch.tensor([tokens], device=device)).logits[0].float().cpu()
+
+    return tokens, logits
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_smollm2(smollm2, smollm2_logits, run, ranks):
+    tokens, transformers_logits = smollm2_logits
+    exact = transformers_logits(torch.float32, "cpu")
+    ours = run(tokens, len(tokens) - 4, "--model", smollm2, "--drafter", "none", ranks=ranks)["logits"]
+    limit = (
+        FP32_TOLERANCE if DEVICE == "cpu" else 2 * error(transformers_logits(torch.bfloat16, DEVICE), exact)
+    )
+    print(f"error {error(ours, exact):.2e}, limit {limit:.2e}")
+    assert error(ours, exact) <= limit

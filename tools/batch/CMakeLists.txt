@@ -1,0 +1,1 @@
+gorgon_library(batch LINKS gorgon_openai)

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/api/openai/body.h"
+
+namespace gorgon {
+
+// One of `count` jobs that deal a file's lines out in turn.
+struct BatchShard {
+  int index = 0;
+  int count = 1;
+
+  bool has(size_t line) const { return line % count == static_cast<size_t>(index); }
+};
+
+// A line that is not blank. Exactly one of `body` and `problem` is set.
+struct BatchLine {
+  size_t index = 0;                      // Among such lines.
+  size_t number = 0;                     // As an editor counts.
+  std::optional<std::string> custom_id;  // Unset if it is missing, or an earlier line has it.
+  std::optional<openai::Body> body;
+  std::optional<RequestError> problem;
+};
+
+// An OpenAI batch file. It is read twice, so that only a few bytes for each line stay in memory.
+class BatchInput {
+ public:
+  // Takes stock of the whole file. Throws InputError.
+  explicit BatchInput(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  size_t size() const { return line_hashes_.size(); }
+  // Of the lines' content: a byte order mark, line ends and blank lines do not count.
+  uint64_t fingerprint() const { return fingerprint_; }
+
+  // Indices must rise from call to call. Throws InputError if the file has changed meanwhile.
+  BatchLine read(size_t index);
+
+ private:
+  bool advance();
+
+  std::filesystem::path path_;
+  std::ifstream file_;
+  std::string text_;  // The current line.
+  size_t lines_read_ = 0;
+  size_t number_ = 0;
+
+  uint64_t fingerprint_ = 0;
+  std::vector<uint32_t> line_hashes_;
+  std::vector<bool> repeats_id_;
+};
+
+}  // namespace gorgon

@@ -1,0 +1,1 @@
+gorgon_library(bench LINKS gorgon_launch)

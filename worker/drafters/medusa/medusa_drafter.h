@@ -1,0 +1,45 @@
+#pragma once
+
+#include "core/tree.h"
+#include "worker/drafters/drafter.h"
+#include "worker/drafters/medusa/medusa_weights.h"
+#include "worker/model/model.h"
+#include "worker/model/vocab_gather.h"
+
+namespace gorgon {
+
+// Fills the first nodes of a fixed tree with the heads' likeliest tokens.
+// It replaces the draft, so it must come first.
+class MedusaDrafter : public Drafter {
+ public:
+  MedusaDrafter(MedusaWeights weights, MedusaTree tree, const Model& model, int max_sequences, Arena& arena,
+                Collectives& collectives);
+
+  std::vector<float> node_chances() const override;
+  void propose(const DraftContext& context) override;
+
+  // This rank's share of the latest proposal's logits: [heads that it used * sequences, vocabulary].
+  const Matrix& logits() const { return latest_logits_; }
+  const MedusaWeights& weights() const { return weights_; }
+
+ private:
+  Matrix run_blocks(const Matrix& hidden, int heads);
+  Matrix project(const Matrix& states, int heads);
+
+  MedusaWeights weights_;
+  MedusaTree tree_;
+  Backend* backend_;
+  int parts_;
+  VocabSplit vocab_;
+
+  const TreeNode* nodes_;
+  Matrix hidden_;
+  ProductInput input_;
+  Matrix product_;
+  Matrix states_;
+  Matrix logits_;
+  Matrix latest_logits_;
+  GatheredArray<Candidate> candidates_;
+};
+
+}  // namespace gorgon

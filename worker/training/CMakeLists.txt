@@ -1,1 +1,0 @@
-gorgon_library(training LINKS gorgon_worker)
