@@ -4,7 +4,7 @@ install(TARGETS gorgon RUNTIME DESTINATION bin)
 install(DIRECTORY heads proto examples deploy/slurm DESTINATION share/gorgon OPTIONAL USE_SOURCE_PERMISSIONS
         PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs DESTINATION share/doc/gorgon OPTIONAL)
-install(FILES README.md DESTINATION share/doc/gorgon OPTIONAL)
+install(FILES README.md LICENSE NOTICE.md DESTINATION share/doc/gorgon OPTIONAL)
 
 # An RPATH, unlike a RUNPATH, also serves the bundled libraries' own needs.
 set_target_properties(gorgon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/gorgon" INSTALL_RPATH_USE_LINK_PATH ON)

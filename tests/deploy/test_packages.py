@@ -54,6 +54,16 @@ def test_the_tarball_brings_all_libraries_but_the_hosts(unpacked):
 
 
 @pytest.mark.skipif(not shutil.which("dpkg"), reason="there is no dpkg")
+def test_the_tarball_has_the_licenses_of_what_it_bundles(unpacked):
+    docs = unpacked / "share/doc/gorgon"
+    assert "Apache License" in (docs / "LICENSE").read_text()
+    names = " ".join(path.name for path in (docs / "licenses").iterdir())
+    assert [
+        part for part in ("libgrpc++", "libcurl", "libssl", "libcli11", "boost") if part not in names
+    ] == []
+
+
+@pytest.mark.skipif(not shutil.which("dpkg"), reason="there is no dpkg")
 def test_the_deb_names_its_dependencies_and_runs(packages, tmp_path):
     [deb] = packages.glob("gorgon_*.deb")
     depends = output_of("dpkg-deb", "--field", deb, "Depends")
