@@ -27,6 +27,14 @@ bool started_by_launcher() {
   return false;
 }
 
+int launched_tasks() {
+  // Innermost launcher first: mpirun inside an allocation passes on the variables of its daemons' step.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (is_set(name)) return number_in(name);
+  }
+  return 0;
+}
+
 int slurm_task() { return number_in("SLURM_PROCID"); }
 
 }  // namespace gorgon

@@ -6,6 +6,9 @@ namespace gorgon {
 // tasks without PMIx, since each would take itself for the whole job.
 bool started_by_launcher();
 
+// How many tasks the launcher says that it started, or 0.
+int launched_tasks();
+
 // The task number that srun gave this process, or 0.
 int slurm_task();
 

@@ -1,5 +1,6 @@
 #include "comm/link.h"
 
+#include <fmt/core.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <thread>
 
 #include "comm/launcher.h"
+#include "core/errors.h"
 
 namespace gorgon {
 namespace {
@@ -39,6 +41,11 @@ struct OutgoingNote {
   Note note;
   MPI_Request request = MPI_REQUEST_NULL;
 };
+
+int count_of(size_t bytes) {
+  if (bytes > kLongestMessage) throw std::runtime_error("a step is too large for MPI; lower --max-step-rows");
+  return static_cast<int>(bytes);
+}
 
 bool is_done(MPI_Request& request) {
   int done = 0;
@@ -119,6 +126,13 @@ Link::Link() : state_(std::make_unique<State>()) {
   if (provided < MPI_THREAD_SERIALIZED) throw std::runtime_error("this MPI lacks MPI_THREAD_SERIALIZED");
   MPI_Comm_rank(MPI_COMM_WORLD, &state_->rank);
   MPI_Comm_size(MPI_COMM_WORLD, &state_->size);
+  if (state_->size == 1 && launched_tasks() > 1) {
+    MPI_Finalize();
+    throw InputError(
+        fmt::format("the launcher started {} tasks, but MPI sees only one, so each would run the whole job; "
+                    "use `srun --mpi=pmix`, or the mpirun of the MPI that Gorgon was built with",
+                    launched_tasks()));
+  }
 }
 
 Link::~Link() = default;
@@ -142,17 +156,25 @@ std::string Link::broadcast(std::string bytes, const std::function<void()>& when
 }
 
 void Link::all_gather(const void* source, void* target, size_t bytes) {
-  if (bytes > kLongestMessage) throw std::runtime_error("a step is too large for MPI; lower --max-step-rows");
   if (size() == 1) {
     std::memmove(target, source, bytes);
     return;
   }
-  const int count = static_cast<int>(bytes);
+  const int count = count_of(bytes);
   const bool in_place = source == static_cast<char*>(target) + rank() * bytes;
   state_->complete(
       [&](MPI_Request* request) {
         MPI_Iallgather(in_place ? MPI_IN_PLACE : source, count, MPI_BYTE, target, count, MPI_BYTE,
                        MPI_COMM_WORLD, request);
+      },
+      kSpinInCollective);
+}
+
+void Link::all_to_all(const void* source, void* target, size_t bytes) {
+  const int count = count_of(bytes);
+  state_->complete(
+      [&](MPI_Request* request) {
+        MPI_Ialltoall(source, count, MPI_BYTE, target, count, MPI_BYTE, MPI_COMM_WORLD, request);
       },
       kSpinInCollective);
 }

@@ -42,6 +42,7 @@ class Link {
   // The first returns rank 0's bytes, and calls `when_idle` now and then if they are long in coming.
   std::string broadcast(std::string bytes, const std::function<void()>& when_idle = {});
   void all_gather(const void* source, void* target, size_t bytes);
+  void all_to_all(const void* source, void* target, size_t bytes);  // Needs several ranks.
 
   // For any thread.
   void send_note(int target, Note note);

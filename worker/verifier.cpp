@@ -21,19 +21,22 @@ Verifier::Verifier(const StepLimits& limits, const BatchBuilder& builder, Arena&
       collectives_(&collectives),
       builder_(&builder),
       vocab_(limits.vocab_size, collectives),
-      shard_logits_(vocab_.allocate_logits(limits.max_sampled_rows, arena)),
-      processed_(arena.matrix(limits.max_sampled_rows, limits.vocab_size, DType::F32)),
+      max_rows_(limits.max_sampled_rows),
+      owned_capacity_(rows_each(max_rows_)),
+      shard_logits_(vocab_.allocate_logits(owned_capacity_ * collectives.size(), arena)),
+      processed_(arena.matrix(owned_capacity_, limits.vocab_size, DType::F32)),
       draft_logits_(arena.matrix(kMaxDraftLogitRows, limits.vocab_size, DType::F32)),
       winners_(static_cast<size_t>(limits.max_sampled_rows) * ceil_div(limits.vocab_size, kVocabTile), arena,
                collectives),
       distributions_(arena.array<Distribution>(limits.max_sampled_rows)),
-      outcomes_(arena.array<Outcome>(limits.max_sampled_rows)),
-      scores_(arena.array<RowScore>(limits.max_sampled_rows)),
+      merits_(arena.matrix(1, max_rows_, DType::F32)),
+      outcomes_(arena.array<Outcome>(shard_logits_.rows)),
+      scores_(arena.array<RowScore>(shard_logits_.rows)),
       verdicts_(arena.array<Verdict>(limits.slot_count)),
       last_rows_(arena.array<int32_t>(limits.slot_count)) {
   if (collectives.size() > 1) {
-    gathered_logits_ = vocab_.allocate_logits(collectives.size() * limits.max_sampled_rows, arena);
-    whole_logits_ = arena.matrix(limits.max_sampled_rows, limits.vocab_size, DType::F32);
+    gathered_logits_ = vocab_.allocate_logits(shard_logits_.rows, arena);
+    whole_logits_ = arena.matrix(owned_capacity_, limits.vocab_size, DType::F32);
   }
   for (Readback& readback : readbacks_) {
     readback.outcomes = backend_->allocate_host(limits.max_sampled_rows * sizeof(Outcome));
@@ -50,9 +53,10 @@ SamplingNeeds Verifier::stage(const StepPlan& plan) {
     if (segment.sampled_rows == 0) continue;
     sampled_rows += segment.sampled_rows;
     needs.whole_logits |= needs_whole_logits(builder_->sampler(segment.slot));
+    needs.typical |= segment.kind == SegmentKind::Tree && accepts_typical(builder_->sampler(segment.slot));
     needs.scores |= is_scored(builder_->sampler(segment.slot));
   }
-  if (draft_rows > kMaxDraftLogitRows || sampled_rows > shard_logits_.rows) {
+  if (draft_rows > kMaxDraftLogitRows || sampled_rows > max_rows_) {
     throw std::logic_error("a plan samples more rows than the step limits allow");
   }
   for (int row = 0; row < draft_rows; ++row) {
@@ -65,23 +69,25 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
                               const KvCache& cache, SamplingNeeds needs) {
   const SlotTable& table = builder_->table();
   Matrix logits = shard_logits_.first(hidden.rows);
-  const Matrix processed = needs.whole_logits ? processed_.first(hidden.rows) : Matrix{};
+  const Range rows = needs.whole_logits ? owned_rows(hidden.rows) : Range{0, hidden.rows};
   if (hidden.rows > 0) {
     backend_->linear(hidden, lm_head, logits);
     if (needs.whole_logits) logits = whole_logits(logits);
-    choose_tokens(logits, processed);
+    choose_tokens(rows, logits, needs.whole_logits);
+    if (needs.whole_logits) share(outcomes_, hidden.rows);
   }
+  if (needs.typical) weigh_typical_drafts(batch, rows);
   backend_->run({Verify{.table = table,
                         .segments = builder_->segments(),
                         .segment_count = batch.segment_count(),
-                        .processed = processed,
-                        .distributions = distributions_,
+                        .typical_merits = merits_.row<float>(0),
                         .outcomes = outcomes_,
                         .verdicts = verdicts_,
                         .last_rows = last_rows_}});
   if (needs.scores) {
-    backend_->run(
-        {ScoreRows{table, builder_->sampled(), outcomes_, distributions_, logits, processed, scores_}});
+    backend_->run({ScoreRows{table, builder_->sampled() + rows.begin, outcomes_ + rows.begin, distributions_,
+                             logits, processed_, scores_ + rows.begin}});
+    share(scores_, hidden.rows);
   }
   if (batch.trees.longest > 1) {
     for (const KvWords& part : cache.parts())
@@ -90,20 +96,33 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
   return {table, builder_->segments(), verdicts_, batch.segment_count(), hidden, last_rows_};
 }
 
+Range Verifier::owned_rows(int rows) const {
+  const int first = collectives_->rank() * rows_each(rows);
+  return {std::min(first, rows), std::min(first + rows_each(rows), rows)};
+}
+
+template <class Element>
+void Verifier::share(Element* by_row, int rows) {
+  if (collectives_->size() == 1) return;
+  const size_t each = rows_each(rows);
+  collectives_->all_gather(by_row + collectives_->rank() * each, by_row, each * sizeof(Element));
+}
+
 Matrix Verifier::whole_logits(const Matrix& shard) {
   const int ranks = collectives_->size();
   if (ranks == 1) return shard;
-  const Matrix whole = whole_logits_.first(shard.rows);
-  collectives_->all_gather(shard.data, gathered_logits_.data, shard.rows * shard.row_bytes());
-  backend_->run({JoinShards{gathered_logits_.first(ranks * shard.rows), whole, ranks, kVocabUnit}});
-  return whole;
+  const int each = rows_each(shard.rows);
+  collectives_->all_to_all(shard.data, gathered_logits_.data, each * shard.row_bytes());
+  backend_->run(
+      {JoinShards{gathered_logits_.first(ranks * each), whole_logits_.first(each), ranks, kVocabUnit}});
+  return whole_logits_.first(owned_rows(shard.rows).size());
 }
 
-void Verifier::choose_tokens(const Matrix& logits, const Matrix& processed) {
-  const bool whole = processed.data != nullptr;
+void Verifier::choose_tokens(Range rows, const Matrix& logits, bool whole) {
   const int tiles = whole ? ceil_div(logits.cols, kVocabTile) : vocab_.tiles();
+  const Matrix processed = whole ? processed_.first(rows.size()) : Matrix{};
   backend_->run({DrawFromTiles{.table = builder_->table(),
-                               .sampled = builder_->sampled(),
+                               .sampled = builder_->sampled() + rows.begin,
                                .logits = logits,
                                .first_token = whole ? 0 : vocab_.mine.begin,
                                .tiles = tiles,
@@ -111,15 +130,21 @@ void Verifier::choose_tokens(const Matrix& logits, const Matrix& processed) {
                                .winners = winners_.mine()}});
   backend_->run({ChooseTokens{
       .table = builder_->table(),
-      .sampled = builder_->sampled(),
+      .sampled = builder_->sampled() + rows.begin,
       .row_count = logits.rows,
       .winners = whole ? winners_.mine() : winners_.gather(static_cast<size_t>(logits.rows) * tiles),
       .parts = whole ? 1 : collectives_->size(),
       .tiles = tiles,
       .processed = processed,
       .draft_logits = draft_logits_,
-      .outcomes = outcomes_,
+      .outcomes = outcomes_ + rows.begin,
       .distributions = distributions_}});
+}
+
+void Verifier::weigh_typical_drafts(const RowBatch& batch, Range owned) {
+  backend_->run({WeighTypicalDrafts{builder_->table(), builder_->segments(), batch.trees.segments.size(),
+                                    owned, processed_, distributions_, merits_.row<float>(0)}});
+  collectives_->all_reduce(merits_);
 }
 
 void Verifier::start_readback(int readback, const RowBatch& batch, SamplingNeeds needs) {

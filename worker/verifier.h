@@ -14,9 +14,12 @@ namespace gorgon {
 struct SamplingNeeds {
   bool whole_logits = false;
   bool scores = false;
+  bool typical = false;
 };
 
 // From hidden states to accepted tokens: the one sampler and verifier behind every drafter.
+// Greedy and temperature-only steps exchange each vocabulary tile's winner. In others, rows are dealt out to
+// owners, which get their whole logits and tell all ranks the outcome.
 class Verifier {
  public:
   static constexpr int kReadbacks = 2;  // One for each step in flight.
@@ -44,13 +47,22 @@ class Verifier {
     Buffer scores;
   };
 
+  int rows_each(int rows) const { return ceil_div(rows, collectives_->size()); }
+  Range owned_rows(int rows) const;
+  // Of the owned rows.
   Matrix whole_logits(const Matrix& shard);
-  void choose_tokens(const Matrix& logits, const Matrix& processed);
+  void choose_tokens(Range rows, const Matrix& logits, bool whole);
+  void weigh_typical_drafts(const RowBatch& batch, Range owned);
+  // Gives every rank the owners' elements of an array by sampled row.
+  template <class Element>
+  void share(Element* by_row, int rows);
 
   Backend* backend_;
   Collectives* collectives_;
   const BatchBuilder* builder_;
   VocabSplit vocab_;
+  int max_rows_;
+  int owned_capacity_;
   Matrix shard_logits_;
   Matrix gathered_logits_;  // These two only with several ranks.
   Matrix whole_logits_;
@@ -58,6 +70,7 @@ class Verifier {
   Matrix draft_logits_;
   GatheredArray<TileWinner> winners_;
   Distribution* distributions_;
+  Matrix merits_;
   Outcome* outcomes_;
   RowScore* scores_;
   Verdict* verdicts_;

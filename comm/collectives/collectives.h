@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "kernels/matrix.h"
+#include "kernels/backend.h"
 
 namespace gorgon {
 
@@ -18,8 +18,16 @@ class Collectives {
   virtual void* exchange_memory(size_t /*bytes*/) { return nullptr; }
   // Sums the matrix over the ranks, in place. Every rank gets the same bits.
   virtual void all_reduce(const Matrix& matrix) = 0;
-  // target[r * bytes, (r + 1) * bytes) = rank r's source.
+  // target[r * bytes, (r + 1) * bytes) = rank r's source, which may be this rank's part of the target.
   virtual void all_gather(const void* source, void* target, size_t bytes) = 0;
+  // target[r * bytes, (r + 1) * bytes) = rank r's source[rank() * bytes, (rank() + 1) * bytes).
+  virtual void all_to_all(const void* source, void* target, size_t bytes) = 0;
+  // all_reduce(args.delta) and add_norm(args), fused if that can be. Afterwards the delta is undefined,
+  // and a row of the residual may be on just one rank: the same in all calls with as many rows of delta.
+  virtual void sum_and_norm(Backend& backend, const NormArgs& args) {
+    all_reduce(args.delta);
+    backend.add_norm(args);
+  }
   // The least of the ranks' host values. It waits, so it is for start-up.
   virtual size_t minimum(size_t value) = 0;
   // Throws if a peer has failed. Call it while waiting for the backend.

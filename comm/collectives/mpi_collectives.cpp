@@ -18,11 +18,15 @@ class MpiTransport : public Collectives {
   int size() const override { return link_->size(); }
 
   void all_reduce(const Matrix& /*matrix*/) override {
-    throw std::logic_error("MPI only gathers: its own sums would change order with the row count");
+    throw std::logic_error("MPI only moves bytes: its own sums would change order with the row count");
   }
 
   void all_gather(const void* source, void* target, size_t bytes) override {
     link_->all_gather(source, target, bytes);
+  }
+
+  void all_to_all(const void* source, void* target, size_t bytes) override {
+    link_->all_to_all(source, target, bytes);
   }
 
   size_t minimum(size_t value) override {

@@ -81,6 +81,19 @@ class NcclCollectives final : public Collectives {
     check_nccl(ncclAllGather(source, target, bytes, ncclChar, communicator_, stream()), "all-gather");
   }
 
+  void all_to_all(const void* source, void* target, size_t bytes) override {
+    check_nccl(ncclGroupStart(), "start a group");
+    for (int peer = 0; peer < size_; ++peer) {
+      check_nccl(ncclSend(static_cast<const char*>(source) + peer * bytes, bytes, ncclChar, peer,
+                          communicator_, stream()),
+                 "send");
+      check_nccl(
+          ncclRecv(static_cast<char*>(target) + peer * bytes, bytes, ncclChar, peer, communicator_, stream()),
+          "receive");
+    }
+    check_nccl(ncclGroupEnd(), "scatter");
+  }
+
   size_t minimum(size_t value) override {
     auto* scalar = static_cast<uint64_t*>(scalar_.get());
     backend_->upload(scalar, &value, sizeof(value));

@@ -15,7 +15,10 @@ class SoloCollectives : public Collectives {
   int size() const override { return size_; }
   void all_reduce(const Matrix& /*matrix*/) override {}
   void all_gather(const void* source, void* target, size_t bytes) override {
-    backend_->copy(target, source, bytes);
+    if (target != source) backend_->copy(target, source, bytes);
+  }
+  void all_to_all(const void* source, void* target, size_t bytes) override {
+    backend_->copy(target, source, size_ * bytes);
   }
   size_t minimum(size_t value) override { return value; }
 

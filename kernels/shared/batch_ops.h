@@ -42,8 +42,11 @@ struct PrepareRows {
 
   template <class Team>
   GORGON_SHARED void run(const Team& team, int index) const {
-    if (index == segment_count) return pad(team);
+    if (index == segment_count) return pad_sampled(team);
     const PlacedSegment segment = segments[index];
+    const int end = segment.first_row + segment.rows;
+    const int next = index + 1 < segment_count ? segments[index + 1].first_row : row_count;
+    for_each(team, next - end, [&](int i) { rows[end + i] = {}; });
     const int kv_length = table.slot(segment.slot).kv_length;
     if (team.leads())
       segment_infos[index] = {table.pages(segment.slot), segment.first_row, segment.rows, kv_length};
@@ -59,11 +62,9 @@ struct PrepareRows {
 
  private:
   template <class Team>
-  GORGON_SHARED void pad(const Team& team) const {
+  GORGON_SHARED void pad_sampled(const Team& team) const {
     const PlacedSegment last = segments[segment_count - 1];
-    const int used_rows = last.first_row + last.rows;
     const int used_sampled = last.first_sampled + last.sampled_rows;
-    for_each(team, row_count - used_rows, [&](int i) { rows[used_rows + i] = {}; });
     for_each(team, sampled_count - used_sampled, [&](int i) {
       sampled[used_sampled + i] = {};
       sampled_sources[used_sampled + i] = 0;

@@ -15,13 +15,14 @@ namespace gorgon {
 
 // Every operator of the form that team.h describes.
 struct SharedOp {
-  std::variant<FillRandom, ReadAll, SumParts,                               //
-               EditPages, PrepareRows, CopyPages, CompactKv,                //
-               JoinShards, DrawFromTiles, ChooseTokens, Verify, ScoreRows,  //
-               MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,    //
-               StoreFeatures, LoadFeatures, PlaceEagleRoots, WeighTiles,    //
-               AddEagleChildren, ExpandEagleNodes, FillEagleTree,           //
-               Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,   //
+  std::variant<FillRandom, ReadAll, SumParts,                              //
+               EditPages, PrepareRows, CopyPages, CompactKv,               //
+               JoinShards, DrawFromTiles, ChooseTokens, ScoreRows,         //
+               WeighTypicalDrafts, Verify,                                 //
+               MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,   //
+               StoreFeatures, LoadFeatures, PlaceEagleRoots, WeighTiles,   //
+               AddEagleChildren, ExpandEagleNodes, FillEagleTree,          //
+               Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,  //
                CountBetterTokens, ResidualGradient, Standardize, AdamStep>
       op;
 };

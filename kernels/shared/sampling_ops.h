@@ -25,7 +25,7 @@ constexpr bool needs_whole_logits(const SamplerSettings& sampler) {
   return is_filtered(sampler) || is_scored(sampler) || sampler.acceptance == Acceptance::Typical;
 }
 
-// Puts the ranks' gathered logits side by side.
+// Puts the ranks' shares of some rows' logits side by side.
 struct JoinShards {
   static constexpr int kThreads = 512;
   Matrix gathered;  // [rank, row]

@@ -59,7 +59,8 @@ struct PlacedSegment : Segment {
   // The places follow from the earlier segments, so whole lists can be compared by the rest.
   constexpr bool operator==(const PlacedSegment& other) const {
     return slot == other.slot && kind == other.kind && rows == other.rows &&
-           sampled_rows == other.sampled_rows && draft_logit_rows == other.draft_logit_rows;
+           sampled_rows == other.sampled_rows && draft_logit_rows == other.draft_logit_rows &&
+           first_row == other.first_row;
   }
 };
 

@@ -4,6 +4,43 @@
 
 namespace gorgon {
 
+constexpr bool accepts_typical(const SamplerSettings& sampler) {
+  return sampler.acceptance == Acceptance::Typical && !is_greedy(sampler);
+}
+
+// Gives each draft its logprob if that is typical, else kBanned. The rank that owns the parent's row does
+// so, and all others write 0, so that a sum over the ranks has every merit.
+struct WeighTypicalDrafts {
+  static constexpr int kThreads = kMaxTreeNodes;
+  SlotTable table;
+  const PlacedSegment* segments = nullptr;
+  int segment_count = 0;
+  Range owned;       // Sampled rows.
+  Matrix processed;  // These two are of the owned rows.
+  const Distribution* distributions = nullptr;
+  float* merits = nullptr;  // By sampled row.
+
+  int teams() const { return segment_count; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int index) const {
+    const PlacedSegment segment = segments[index];
+    if (segment.rows == 0 || !accepts_typical(table.slot(segment.slot).sampler)) return;
+    const DraftTree& draft = table.slot(segment.slot).draft;
+    for_each(team, segment.rows - 1, [&](int earlier) {
+      const int node = earlier + 1;
+      const int parent_row = segment.first_sampled + draft.parent(node);
+      float merit = 0;
+      if (owned.contains(parent_row)) {
+        const Distribution& next = distributions[parent_row - owned.begin];
+        const float logprob = next.logprob(processed.row<float>(parent_row - owned.begin)[draft.token(node)]);
+        merit = node < draft.count && logprob > next.typical_floor ? logprob : kBanned;
+      }
+      merits[segment.first_sampled + node] = merit;
+    });
+  }
+};
+
 // Finds each segment's true path and appends its tokens to the slot. Every row already knows the token
 // that plain decoding would put after it, so a draft is right exactly if it equals its parent's.
 struct Verify {
@@ -17,8 +54,7 @@ struct Verify {
   SlotTable table;
   const PlacedSegment* segments = nullptr;
   int segment_count = 0;
-  Matrix processed;
-  const Distribution* distributions = nullptr;
+  const float* typical_merits = nullptr;
 
   Outcome* outcomes = nullptr;
   Verdict* verdicts = nullptr;
@@ -71,7 +107,7 @@ struct Verify {
   template <class Team>
   GORGON_SHARED void judge_drafts(const Team& team, const PlacedSegment& segment, Scratch& tree) const {
     const Slot& slot = table.slot(segment.slot);
-    const bool typical = slot.sampler.acceptance == Acceptance::Typical && !is_greedy(slot.sampler);
+    const bool typical = accepts_typical(slot.sampler);
     for_each(team, segment.rows, [&](int node) {
       tree.drafted[node] = slot.draft.token(node);
       tree.parents[node] = slot.draft.parent(node);
@@ -81,11 +117,7 @@ struct Verify {
     for_each(team, segment.rows - 1, [&](int draft) {
       const int node = draft + 1;
       tree.merits[node] = tree.drafted[node] == tree.chosen[tree.parents[node]] ? 0 : kBanned;
-      if (!typical) return;
-      const int parent_row = segment.first_sampled + tree.parents[node];
-      const Distribution& next = distributions[parent_row];
-      const float logprob = next.logprob(processed.row<float>(parent_row)[tree.drafted[node]]);
-      tree.merits[node] = node < slot.draft.count && logprob > next.typical_floor ? logprob : kBanned;
+      if (typical) tree.merits[node] = typical_merits[segment.first_sampled + node];
     });
     team.sync();
   }

@@ -74,6 +74,11 @@ def test_a_bad_flag_gives_one_message(gorgon, batch, ranks, flags, message):
     assert message.replace(" ", "") in error.replace(" ", "")
 
 
+def test_tasks_that_mpi_does_not_join_are_refused(gorgon, batch):
+    [error] = errors_in(gorgon.run(*batch, env={"PMI_RANK": "0", "PMI_SIZE": "4"}, expect=2).stderr)
+    assert "started 4 tasks, but MPI sees only one" in error
+
+
 def run_with_second_rank(gorgon, batch, *flags):
     command = [*gorgon.command(*batch, ranks=1), ":", "-np", 1, *gorgon.command(*batch, *flags)]
     with Job(command) as job:
