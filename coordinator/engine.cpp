@@ -9,6 +9,7 @@
 #include "coordinator/mailbox.h"
 #include "coordinator/output_thread.h"
 #include "coordinator/scheduler/scheduler.h"
+#include "core/io/log.h"
 
 namespace gorgon {
 
@@ -120,6 +121,14 @@ class Engine::State {
   // Stats go first, so that they are current for whoever an update wakes.
   void publish() {
     const SchedulerStats stats = scheduler_.stats();
+    // Ever more rarely, since a damaged model fails every request.
+    if (stats.non_finite > 2 * logged_non_finite_) {
+      logged_non_finite_ = stats.non_finite;
+      log::error(
+          fmt::format("the model's logits are not finite, in {} sequences so far: the weights are damaged, "
+                      "or they overflow this --dtype",
+                      stats.non_finite));
+    }
     {
       const std::scoped_lock lock(mutex_);
       scheduler_stats_ = stats;
@@ -145,6 +154,7 @@ class Engine::State {
   StepRunner& runner_;
   const EngineInfo info_;
   Scheduler scheduler_;  // Belongs to the thread in run(); the others post commands.
+  int64_t logged_non_finite_ = 0;
   Mailbox<std::function<void()>> commands_;
 
   mutable std::mutex mutex_;

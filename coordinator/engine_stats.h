@@ -43,6 +43,7 @@ struct SchedulerStats {
   PageCounts pages;
   int64_t steps = 0;
   int64_t preemptions = 0;
+  int64_t non_finite = 0;  // Sequences that ended because their logits were not finite.
   SpeculationStats speculation;
 };
 

@@ -61,6 +61,8 @@ struct SamplingParams {
   std::vector<TokenId> draft_token_ids;
   std::vector<float> draft_logits;  // [draft_token_ids, vocab]
   std::optional<float> draft_acceptance_threshold;
+  int priority = 0;        // Lower is sooner.
+  std::string cache_salt;  // Only requests with equal salts share cached prefixes.
 };
 
 }  // namespace gorgon

@@ -26,6 +26,8 @@ constexpr Form kForm{Option::Arity::One, std::is_integral_v<Value> ? "N" : "X",
 template <>
 constexpr Form kForm<bool>{Option::Arity::Switch};
 template <>
+constexpr Form kForm<std::string>{Option::Arity::One, "TEXT"};
+template <>
 constexpr Form kForm<EarlyStopping>{Option::Arity::One, "true|false|never"};
 template <>
 constexpr Form kForm<Acceptance>{Option::Arity::One, "exact|typical"};

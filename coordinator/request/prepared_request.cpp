@@ -7,6 +7,7 @@
 #include <random>
 #include <utility>
 
+#include "coordinator/request/request_bytes.h"
 #include "coordinator/request/validation.h"
 #include "coordinator/text/templates/chat_template.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
@@ -15,17 +16,36 @@
 namespace gorgon {
 namespace {
 
+constexpr size_t kUsualTokenBytes = 8;  // Few texts have more.
+constexpr size_t kSliceBytes = size_t{32} << 10U;
+constexpr size_t kTokensLostToACut = 16;
+
 const Tokenizer& tokenizer_for(std::string_view field, const EngineInfo& engine) {
   if (engine.tokenizer == nullptr)
     refuse(fmt::format("{} needs a tokenizer, and this model has none", field));
   return *engine.tokenizer;
 }
 
-// Encoding megabytes of text takes long, and their size alone can show that they will not fit.
-void check_text_size(size_t bytes, const Tokenizer& tokenizer, int context) {
-  if (bytes <= static_cast<size_t>(context) * tokenizer.max_token_bytes()) return;
-  refuse(
-      fmt::format("prompt is too long: {} bytes cannot fit the context length of {} tokens", bytes, context));
+// Encoding megabytes of text takes long, and thirty times their size in memory. So a text that is unlikely to
+// fit is first counted in slices, only as far as it takes to show that.
+void check_text_size(std::string_view text, const Tokenizer& tokenizer, size_t context,
+                     const Caller& caller) {
+  if (text.size() <= std::max(context * kUsualTokenBytes, kSliceBytes) &&
+      text.size() <= context * tokenizer.max_token_bytes()) {
+    return;
+  }
+  size_t tokens = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (tokens + rest.size() / tokenizer.max_token_bytes() > context) {
+      refuse(fmt::format("prompt is too long: {} bytes cannot fit the context length of {} tokens",
+                         text.size(), context));
+    }
+    if (caller.gone.stop_requested()) throw RequestError(ErrorCode::Cancelled, "the client has gone");
+    const size_t bytes = std::max<size_t>(utf8::valid_length(rest.substr(0, kSliceBytes)), 1);
+    const size_t count = tokenizer.encode(rest.substr(0, bytes), AddSpecial::No).size();
+    tokens += count - std::min(count, kTokensLostToACut);
+    rest.remove_prefix(bytes);
+  }
 }
 
 void check_utf8(std::string_view field, std::string_view text) {
@@ -38,8 +58,8 @@ std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
   if (const auto* text = std::get_if<std::string>(&request.prompt)) {
     if (text->empty()) refuse("prompt is empty; it needs at least 1 token");
     const Tokenizer& tokenizer = tokenizer_for("prompt as text", engine);
-    check_text_size(text->size(), tokenizer, engine.context_length);
     check_utf8("prompt", *text);
+    check_text_size(*text, tokenizer, engine.context_length, request.caller);
     return tokenizer.encode(*text, AddSpecial{add_special.value_or(true)});
   }
   if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
@@ -51,7 +71,7 @@ std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
     }
     const ChatTemplate layout = engine.chat_template != nullptr ? *engine.chat_template : ChatTemplate();
     const std::string text = layout.render(*chat);
-    check_text_size(text.size(), tokenizer, engine.context_length);
+    check_text_size(text, tokenizer, engine.context_length, request.caller);
     return layout.encode_rendered(text, AddSpecial{add_special.value_or(false)});
   }
   if (add_special.value_or(false)) refuse("add_special_tokens cannot be true for a prompt of token ids");
@@ -182,10 +202,12 @@ std::shared_ptr<const PreparedRequest> prepare_request(Request request, const En
   prepared->max_tokens = token_limit(*prepared, engine.context_length);
   check_tokens(given_as_ids ? "prompt_token_ids" : "prompt, once tokenized,", prepared->prompt, vocab_size);
   cut_drafts(prepared->params, prepared->max_tokens, vocab_size);
+  prepared->call = request.caller.call;
   prepared->speculate = request.speculate && !prepared->uses_beams();
   prepared->end_tokens = end_tokens_of(prepared->params, engine);
   prepared->bad_words = encode_bad_words(prepared->params, engine);
   prepared->sampler = sampler_of(*prepared);
+  if (request.caller.admit) request.caller.admit(cost_of(*prepared));
   return prepared;
 }
 

@@ -13,6 +13,7 @@ struct PreparedRequest {
   std::vector<TokenId> prompt;
   SamplingParams params;
   int max_tokens = 0;  // Cut to what the context has room for, as are the caller's drafts.
+  CallId call{};
   bool speculate = false;
   bool continues_prompt = false;  // False for a chat, whose answer is a text of its own.
   SamplerSettings sampler;        // Of choice 0.

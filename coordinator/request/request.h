@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <variant>
 #include <vector>
@@ -20,10 +22,28 @@ struct ChatMessage {
 using Chat = std::vector<ChatMessage>;
 using Prompt = std::variant<std::string, std::vector<TokenId>, Chat>;
 
+// Calls share the seats evenly. Within one call, requests run in the order of their arrival.
+enum class CallId : uint64_t {};
+
+// What a request takes of rank 0's memory.
+struct RequestCost {
+  size_t held_bytes = 0;          // Until it ends.
+  size_t least_answer_bytes = 0;  // Of all its updates together, however early it may stop.
+};
+
+// Who sent a request to an engine in this process.
+struct Caller {
+  CallId call{};
+  std::stop_token gone{};  // Ends the work of preparing the request.
+  // Called before the request is queued. It refuses the request by throwing RequestError.
+  std::function<void(RequestCost)> admit{};
+};
+
 struct Request {
   Prompt prompt;
   SamplingParams sampling;
   bool speculate = true;  // False verifies no drafts for this request.
+  Caller caller{};
 };
 
 enum class FinishReason { Stop, Length };

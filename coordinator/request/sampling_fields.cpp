@@ -50,6 +50,8 @@ constexpr auto kFields = std::to_array<SamplingField>({
     {"draft_logits", &P::draft_logits, "The logits that draft_token_ids were drawn from, row after row"},
     {"draft_acceptance_threshold", &P::draft_acceptance_threshold,
      "Accept a draft if target over draft probability is at least this (default: the lossless rule)"},
+    {"priority", &P::priority, "Requests with a lower number run sooner"},
+    {"cache_salt", &P::cache_salt, "Share cached prefixes only with requests that have this salt"},
 });
 
 // Lists and maps come as text from flags and from Triton clients.

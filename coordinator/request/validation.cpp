@@ -191,6 +191,10 @@ void validate(const SamplingParams& params, int vocab_size) {
   check_output(params, vocab_size);
   check_beams(params);
   check_drafts(params, vocab_size);
+  if (params.cache_salt.size() > kMaxPhraseBytes) {
+    refuse(fmt::format("cache_salt may have at most {} bytes; got {}", kMaxPhraseBytes,
+                       params.cache_salt.size()));
+  }
 }
 
 }  // namespace gorgon

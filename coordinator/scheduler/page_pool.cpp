@@ -6,13 +6,14 @@
 
 namespace gorgon {
 
-PagePool::Key::Key(PrefixId prefix, PageTokens page_tokens) : before(prefix) {
-  std::ranges::copy(page_tokens, tokens.begin());
+PagePool::Key::Key(const PageContent& content) : before(content.before), salt(content.salt) {
+  std::ranges::copy(content.tokens, tokens.begin());
 }
 
 size_t PagePool::KeyHash::operator()(const Key& key) const {
-  static_assert(std::has_unique_object_representations_v<Key>);
-  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&key), sizeof key});
+  const std::hash<std::string_view> hash;
+  return hash({reinterpret_cast<const char*>(key.tokens.data()), sizeof key.tokens}) ^ hash(key.salt) ^
+         static_cast<size_t>(key.before);
 }
 
 PagePool::PagePool(int page_count) : records_(page_count) {
@@ -55,16 +56,16 @@ void PagePool::release(PageId page) {
   }
 }
 
-std::optional<CachedPage> PagePool::find(PrefixId before, PageTokens tokens) const {
-  const auto hit = cache_.find(Key(before, tokens));
+std::optional<CachedPage> PagePool::find(const PageContent& content) const {
+  const auto hit = cache_.find(Key(content));
   if (hit == cache_.end()) return std::nullopt;
   return hit->second;
 }
 
-PrefixId PagePool::publish(PageId page, PrefixId before, PageTokens tokens) {
+PrefixId PagePool::publish(PageId page, const PageContent& content) {
   Record& entry = record(page);
   if (entry.key) return cache_.at(*entry.key).prefix;
-  const auto [place, is_new] = cache_.try_emplace(Key(before, tokens), CachedPage{page, new_prefix()});
+  const auto [place, is_new] = cache_.try_emplace(Key(content), CachedPage{page, new_prefix()});
   if (is_new) entry.key = place->first;
   return place->second.prefix;
 }

@@ -5,6 +5,8 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -18,6 +20,13 @@ namespace gorgon {
 enum class PrefixId : uint64_t {};
 
 using PageTokens = std::span<const TokenId, kPageTokens>;
+
+// All that a page's KV depends on.
+struct PageContent {
+  PrefixId before{};
+  PageTokens tokens;
+  std::string_view salt;  // The request's cache_salt, on a first page; later ones have it through `before`.
+};
 
 struct CachedPage {
   PageId page{};
@@ -40,10 +49,10 @@ class PagePool {
   bool is_shared(PageId page) const { return record(page).references > 1; }
 
   PrefixId empty_prefix() const { return empty_prefix_; }
-  std::optional<CachedPage> find(PrefixId before, PageTokens tokens) const;
+  std::optional<CachedPage> find(const PageContent& content) const;
 
   // Offers a referenced, full page to the cache. Returns the prefix that ends with it.
-  PrefixId publish(PageId page, PrefixId before, PageTokens tokens);
+  PrefixId publish(PageId page, const PageContent& content);
 
   // Takes a referenced page out of the cache, so that it may be written.
   void withdraw(PageId page);
@@ -54,8 +63,9 @@ class PagePool {
   struct Key {
     PrefixId before{};
     std::array<TokenId, kPageTokens> tokens{};
+    std::string salt;
 
-    Key(PrefixId prefix, PageTokens page_tokens);
+    explicit Key(const PageContent& content);
     bool operator==(const Key&) const = default;
   };
 

@@ -5,10 +5,6 @@
 namespace gorgon {
 namespace {
 
-PageTokens page_of(std::span<const TokenId> tokens, int index) {
-  return tokens.subspan(static_cast<size_t>(index) * kPageTokens).first<kPageTokens>();
-}
-
 int full_pages(std::span<const TokenId> tokens) { return static_cast<int>(tokens.size()) / kPageTokens; }
 
 }  // namespace
@@ -24,10 +20,15 @@ int context_length(const StepLimits& limits) {
   return fits ? limits.max_seq_len : limits.page_count * kPageTokens;
 }
 
+PageContent PageTable::content_of(std::span<const TokenId> tokens, int index) const {
+  return {prefix_, tokens.subspan(static_cast<size_t>(index) * kPageTokens).first<kPageTokens>(),
+          index == 0 ? salt_ : ""};
+}
+
 int PageTable::adopt_prefix(std::span<const TokenId> tokens) {
   prefix_ = pool_.empty_prefix();
   while (size() < full_pages(tokens)) {
-    const std::optional<CachedPage> hit = pool_.find(prefix_, page_of(tokens, size()));
+    const std::optional<CachedPage> hit = pool_.find(content_of(tokens, size()));
     if (!hit) break;
     pool_.retain(hit->page);
     pages_.push_back(hit->page);
@@ -67,7 +68,7 @@ void PageTable::reserve(int begin, int end, std::vector<PageCopy>& copies) {
 
 void PageTable::publish(std::span<const TokenId> tokens) {
   for (; published_ < full_pages(tokens); ++published_) {
-    prefix_ = pool_.publish(pages_[published_], prefix_, page_of(tokens, published_));
+    prefix_ = pool_.publish(pages_[published_], content_of(tokens, published_));
   }
 }
 

@@ -19,7 +19,8 @@ int context_length(const StepLimits& limits);
 // The references that one sequence holds on pages, by position.
 class PageTable {
  public:
-  explicit PageTable(PagePool& pool) : pool_(pool) {}
+  // The salt must outlive the table.
+  PageTable(PagePool& pool, std::string_view cache_salt) : pool_(pool), salt_(cache_salt) {}
   PageTable(const PageTable&) = delete;
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable() { clear(); }
@@ -54,8 +55,10 @@ class PageTable {
  private:
   int size() const { return static_cast<int>(pages_.size()); }
   bool must_copy(int index) const { return index < size() && pool_.is_shared(pages_[index]); }
+  PageContent content_of(std::span<const TokenId> tokens, int index) const;
 
   PagePool& pool_;
+  std::string_view salt_;
   std::vector<PageId> pages_;
   Range dropped_;  // Indices between the sinks and the window, whose pages were given up.
   int sent_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <vector>
 
@@ -24,8 +25,9 @@ class Roster {
   const PagePool& pool() const { return pool_; }
 
   // By priority. A fork may be here without a slot, since it holds its parent's pages.
-  const std::vector<Sequence*>& active() const { return active_; }
-  Sequence* next_waiting() const { return waiting_.empty() ? nullptr : *waiting_.begin(); }
+  const std::vector<Sequence*>& active();
+  Sequence* next_waiting() const { return line_.empty() ? nullptr : *line_.begin(); }
+  int running_requests() const { return running_requests_; }
   bool has_free_slot() const { return !free_slots_.empty(); }
   int64_t preemptions() const { return preemptions_; }
 
@@ -37,12 +39,19 @@ class Roster {
   // Gives a waiting sequence a slot and its cached prefix, if the rest of it would fit too.
   bool try_start(Sequence& sequence);
 
-  // Whether the sequence has a slot afterwards.
+  // Whether an active sequence of another party must give way to this one.
+  bool may_push_in(const Sequence& sequence);
+
+  // Like try_start(), but it takes the slot and the pages from those that must give way. `promised_rows` are
+  // still to be reserved by those ahead.
+  bool push_in(Sequence& sequence, int promised_rows);
+
+  // Whether the sequence has a slot afterwards. One that loses its slot to it keeps its pages.
   bool seat(Sequence& sequence);
   void unseat(Sequence& sequence);
 
   // Takes everything from the last active sequence. It will compute its KV again.
-  void preempt_youngest();
+  void preempt_last();
 
   void remove(Sequence& sequence);
 
@@ -58,15 +67,30 @@ class Roster {
     uint64_t serial = 0;
   };
 
+  struct Party {
+    int active = 0;
+    std::set<Sequence*, ByAge> waiting;
+  };
+
+  bool adopt_pages(Sequence& sequence, int promised_pages);
+  void start(Sequence& sequence);
   void activate(Sequence& sequence);
+  Sequence* seat_to_take(const Sequence& claimant);
+  // Applies `change` to the sequence's party, and keeps that party's place in the line.
+  template <class Change>
+  void change_party(const Sequence& sequence, Change change);
 
   const StepLimits& limits_;
   bool prefix_cache_;
   PagePool pool_;
   std::vector<Seat> seats_;
   std::vector<SlotId> free_slots_;
-  std::vector<Sequence*> active_;
-  std::set<Sequence*, ByPriority> waiting_;
+  std::map<PartyId, Party> parties_;
+  std::set<Sequence*, ByPriority> line_;  // The first waiting sequence of each party.
+  std::set<Sequence*, ByAge> active_;
+  std::vector<Sequence*> ranked_;  // The same by priority, unless it is stale.
+  bool ranks_are_stale_ = false;
+  int running_requests_ = 0;
   int64_t preemptions_ = 0;
 };
 

@@ -8,9 +8,15 @@
 namespace gorgon {
 namespace {
 
-constexpr const char* kNoTokenLeft =
-    "no token is left to choose: logit_bias, bad_words, no_repeat_ngram_size and min_tokens ban them all, "
-    "or the model's logits are not finite";
+RequestError no_token_left() {
+  return {
+      ErrorCode::InvalidArgument,
+      "no token is left to choose: logit_bias, bad_words, no_repeat_ngram_size and min_tokens ban them all"};
+}
+
+bool has_nan(const SegmentResult& result, size_t row) {
+  return row < result.scores.size() && std::isnan(result.scores[row].raw_logprob);
+}
 
 template <class Item>
 void drop_front(std::vector<Item>& items, int count) {
@@ -88,7 +94,7 @@ std::optional<StepPlan> Scheduler::plan() {
     if (!in_flight_.empty() || groups_.empty()) return std::nullopt;
     // All wait for each other's pages. Any sequence fits by itself, so this ends.
     if (roster_.active().empty()) throw std::logic_error("A request does not fit an empty KV cache");
-    roster_.preempt_youngest();
+    roster_.preempt_last();
   }
 }
 
@@ -111,16 +117,13 @@ void Scheduler::retire(StepResult result) {
 SchedulerEvents Scheduler::take_events() { return std::exchange(events_, {}); }
 
 SchedulerStats Scheduler::stats() const {
-  int running = 0;
-  const Group* last = nullptr;
-  for (const Sequence* sequence : roster_.active()) {
-    if (std::exchange(last, &sequence->group) != &sequence->group) ++running;
-  }
+  const int running = roster_.running_requests();
   return {.running = running,
           .waiting = static_cast<int>(groups_.size()) - running,
           .pages = roster_.pool().counts(),
           .steps = retired_steps_,
           .preemptions = roster_.preemptions(),
+          .non_finite = non_finite_,
           .speculation = speculation_};
 }
 
@@ -135,7 +138,7 @@ void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned
   if (const int count = planned.prompt_scores; count > 0) {
     const auto is_finite = [](const TokenScore& score) { return std::isfinite(score.raw_logprob); };
     if (!std::ranges::all_of(std::span(result.scores).first(count), is_finite)) {
-      fail(group, "the model's logits for the prompt are not finite");
+      fail(group, count_non_finite());
       return;
     }
     std::move(result.scores.begin(), result.scores.begin() + count, std::back_inserter(group.prompt_scores));
@@ -186,12 +189,14 @@ void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, Segmen
   bool stuck = false;
   for (const TokenId token : result.tokens) {
     if (finish_reason(sequence)) break;
-    stuck = token == kNoToken;
+    stuck = token == kNoToken || has_nan(result, taken);
     if (stuck) break;
     sequence.tokens.push_back(token);
     ++taken;
     if (!check_draft(sequence, token)) break;
   }
+  const bool is_banned =
+      stuck && result.tokens[taken] == kNoToken && sequence.may_ban_all(limits_.vocab_size);
   confirm(sequence, planned, sequence.length() - 1);
   if (leads) fork_choices(sequence);
   roster_.settle(sequence);
@@ -206,13 +211,16 @@ void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, Segmen
   }
   choice.finish_reason = finish_reason(sequence);
   if (stuck) {
-    update_of(group).error = RequestError(ErrorCode::InvalidArgument, kNoTokenLeft);
+    update_of(group).error = is_banned ? no_token_left() : count_non_finite();
     events_.updates[group.update_index].failed_choices.push_back(sequence.index);
   }
   if (stuck || choice.finish_reason) end_choice(sequence);
 }
 
 void Scheduler::park_beam(Sequence& beam, SegmentResult& result) {
+  if (result.tokens.front() == kNoToken ? !beam.may_ban_all(limits_.vocab_size) : has_nan(result, 0)) {
+    return fail(beam.group, count_non_finite());
+  }
   beam.next_tokens.emplace();
   if (result.tokens.front() != kNoToken) *beam.next_tokens = std::move(result.scores.front().top);
   roster_.settle(beam);
@@ -233,7 +241,7 @@ void Scheduler::advance_beams(Group& group) {
     std::vector<ChoiceUpdate>& choices = update_of(group).choices = group.beams->choices();
     if (std::ssize(choices) < group.prepared->params.n) {
       choices.clear();
-      fail(group, kNoTokenLeft);
+      fail(group, no_token_left());
     } else {
       cancel(group.id);
     }
@@ -275,9 +283,14 @@ void Scheduler::end_choice(Sequence& sequence) {
   if (--group.open_choices == 0) cancel(group.id);
 }
 
-void Scheduler::fail(Group& group, const std::string& message) {
-  update_of(group).error = RequestError(ErrorCode::InvalidArgument, message);
+void Scheduler::fail(Group& group, const RequestError& error) {
+  update_of(group).error = error;
   cancel(group.id);
+}
+
+RequestError Scheduler::count_non_finite() {
+  ++non_finite_;
+  return {ErrorCode::Internal, "the model's logits are not finite"};
 }
 
 }  // namespace gorgon

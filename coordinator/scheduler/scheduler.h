@@ -31,7 +31,7 @@ class Scheduler {
   // `limits` must outlive the scheduler.
   Scheduler(const StepLimits& limits, const EngineOptions& options);
 
-  // A lower id has the higher priority.
+  // Ids must rise with the time of arrival.
   void add(RequestId id, std::shared_ptr<const PreparedRequest> prepared);
 
   // These two report nothing, and do nothing if the request or choice has ended.
@@ -63,7 +63,8 @@ class Scheduler {
   Update& update_of(Group& group);
   void count_step(Group& group) const;
   void end_choice(Sequence& sequence);
-  void fail(Group& group, const std::string& message);
+  void fail(Group& group, const RequestError& error);
+  RequestError count_non_finite();
 
   const StepLimits& limits_;
   Roster roster_;
@@ -71,6 +72,7 @@ class Scheduler {
   std::unordered_map<RequestId, Group> groups_;  // After roster_, whose pages they give back.
   std::deque<PlannedStep> in_flight_;
   int64_t retired_steps_ = 0;
+  int64_t non_finite_ = 0;
   SpeculationStats speculation_;
   SchedulerEvents events_;
 };

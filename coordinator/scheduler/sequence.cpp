@@ -1,12 +1,18 @@
 #include "coordinator/scheduler/sequence.h"
 
+#include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 
 namespace gorgon {
 
 Sequence::Sequence(Group& owner, int choice, std::vector<TokenId> known_tokens, PagePool& pool)
-    : group(owner), prepared(*owner.prepared), index(choice), tokens(std::move(known_tokens)), pages(pool) {}
+    : group(owner),
+      prepared(*owner.prepared),
+      index(choice),
+      tokens(std::move(known_tokens)),
+      pages(pool, prepared.params.cache_salt) {}
 
 int Sequence::first_sampled() const { return length() - 1 - group.unscored; }
 
@@ -15,6 +21,20 @@ bool Sequence::is_runnable() const {
   if (draws_in_flight == 0) return true;
   return !prepared.uses_beams() && drafts_left == 0 &&
          output_length() + draws_in_flight < prepared.max_tokens;
+}
+
+bool Sequence::may_ban_all(int vocab_size) const {
+  const SamplingParams& params = prepared.params;
+  std::vector<bool> banned(vocab_size);
+  for (const TokenBias& entry : params.logit_bias) banned[entry.token] = std::isinf(entry.bias);
+  for (const std::vector<TokenId>& word : prepared.bad_words) banned[word.back()] = true;
+  if (output_length() < params.min_tokens) {
+    for (const TokenId token : prepared.end_tokens) banned[token] = true;
+  }
+  if (params.no_repeat_ngram_size > 0) {
+    for (const TokenId token : tokens) banned[token] = true;
+  }
+  return std::find(banned.begin(), banned.end(), false) == banned.end();
 }
 
 Admission Sequence::admission() const {
@@ -32,8 +52,16 @@ Admission Sequence::admission() const {
   return admission;
 }
 
-bool ByPriority::operator()(const Sequence* left, const Sequence* right) const {
+bool ByAge::operator()(const Sequence* left, const Sequence* right) const {
   return std::tie(left->group.id, left->index) < std::tie(right->group.id, right->index);
+}
+
+bool ByPriority::operator()(const Sequence* left, const Sequence* right) const {
+  const auto rank = [](const Sequence* sequence) {
+    return std::tuple(sequence->prepared.params.priority, sequence->standing, sequence->group.id,
+                      sequence->index);
+  };
+  return rank(left) < rank(right);
 }
 
 }  // namespace gorgon

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "coordinator/request/prepared_request.h"
@@ -12,6 +13,9 @@
 namespace gorgon {
 
 struct Group;
+
+// The requests of one call that have one priority.
+using PartyId = std::pair<int, CallId>;
 
 // One choice of a request, or one beam for one round.
 struct Sequence {
@@ -32,10 +36,12 @@ struct Sequence {
   int draft_nodes = 1;      // In the slot's draft, with the root.
   int draws_in_flight = 0;  // Steps that will each give at least one token.
   int64_t last_step = 0;
+  int standing = 0;  // How many of its party's active sequences come before it.
 
   // A beam that has run, and waits for the others of its round.
   std::optional<std::vector<TokenLogprob>> next_tokens;
 
+  PartyId party() const { return {prepared.params.priority, prepared.call}; }
   int length() const { return static_cast<int>(tokens.size()); }
   int known_length() const { return length() + drafts_left; }
   int output_length() const { return length() - prepared.prompt_length(); }
@@ -49,10 +55,18 @@ struct Sequence {
   // False while the next step depends on a result, or may not be needed.
   bool is_runnable() const;
 
+  // False if some token is sure not to be banned next.
+  bool may_ban_all(int vocab_size) const;
+
   Admission admission() const;
 };
 
-// Older requests come first: they are served first and preempted last.
+struct ByAge {
+  bool operator()(const Sequence* left, const Sequence* right) const;
+};
+
+// Who is served first and preempted last: by priority, then standing, then age. So every call's first
+// sequence comes before any call's second.
 struct ByPriority {
   bool operator()(const Sequence* left, const Sequence* right) const;
 };
@@ -64,6 +78,7 @@ struct Group {
   std::vector<std::unique_ptr<Sequence>> sequences;  // By index; null once finished.
   std::unique_ptr<BeamSearch> beams;
   int open_choices = 0;
+  int active_sequences = 0;
   bool started = false;
 
   std::vector<TokenScore> prompt_scores;  // Until the first update takes them.

@@ -38,8 +38,12 @@ class StepPlanner {
   PlannedStep plan() && {
     std::vector<Sequence*> decoding;
     std::vector<Sequence*> prefilling;
+    push_in_waiting();
+    bool seats_left = true;
     for (Sequence* sequence : roster_.active()) {
-      if (!sequence->is_runnable() || !roster_.seat(*sequence)) continue;
+      if (!sequence->is_runnable()) continue;
+      if (!sequence->slot && seats_left) seats_left = roster_.seat(*sequence);
+      if (!sequence->slot) continue;
       (sequence->is_decoding() ? decoding : prefilling).push_back(sequence);
     }
     add_trees(std::move(decoding), tree_budget(prefilling));
@@ -108,7 +112,7 @@ class StepPlanner {
     std::ranges::sort(sequences, ByPriority{});
   }
 
-  // Called oldest first, so no victim is in this plan yet.
+  // Called by priority, so no victim is in this plan yet.
   void add_tree(Sequence& sequence) {
     const auto fits = [&](int rows) {
       return sequence.kv_bound + rows <= sequence.pages.reach(sequence.kv_length);
@@ -116,7 +120,7 @@ class StepPlanner {
     int rows = tree_rows(sequence);
     if (!sizer_.is_fixed() && !fits(rows)) rows = 1;  // Drafts are not worth another's recomputation.
     while (!fits(rows) && roster_.active().back() != &sequence) {
-      roster_.preempt_youngest();
+      roster_.preempt_last();
       short_of_pages_ = true;
     }
     if (!fits(rows)) rows = 1;
@@ -169,13 +173,31 @@ class StepPlanner {
     while (rows_left_ > 0 && sampled_left_ > 0 && !short_of_pages_) {
       Sequence* sequence = roster_.next_waiting();
       if (sequence == nullptr || !roster_.try_start(*sequence)) return;
-      Group& group = sequence->group;
-      if (!std::exchange(group.started, true)) {
-        group.usage.cached_tokens = sequence->kv_length;
-        step_.started.push_back(group.id);
-      }
+      note_start(*sequence);
       add_chain(*sequence);
     }
+  }
+
+  // Starts those that are owed a place ahead of an active sequence, as far as this step has rows for them.
+  void push_in_waiting() {
+    while (Sequence* sequence = roster_.next_waiting()) {
+      if (!roster_.may_push_in(*sequence)) return;
+      int rows_ahead = 0;
+      for (Sequence* other : roster_.active()) {
+        if (ByPriority{}(sequence, other)) break;
+        if (other->is_runnable() && !roster_.seat(*other)) return;
+        if (other->slot && !other->is_decoding()) rows_ahead += other->known_length() - other->kv_bound;
+      }
+      if (rows_ahead >= limits_.max_rows || !roster_.push_in(*sequence, rows_ahead)) return;
+      note_start(*sequence);
+    }
+  }
+
+  void note_start(const Sequence& sequence) {
+    Group& group = sequence.group;
+    if (std::exchange(group.started, true)) return;
+    group.usage.cached_tokens = sequence.kv_length;
+    step_.started.push_back(group.id);
   }
 
   void add(Sequence& sequence, Segment segment, int prompt_scores) {

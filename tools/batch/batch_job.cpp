@@ -134,7 +134,7 @@ class BatchRun {
     if (!line.problem) {
       const EngineInfo& info = engine_->info();
       openai::ResponseWriter writer(line.body->format, info.options.model_name, info.tokenizer);
-      output_->add_result(line, writer.whole(open.results));
+      output_->add_result(line, nlohmann::json::parse(writer.whole(open.results).take(SIZE_MAX)));
       for (const Update& result : open.results) {
         usage_.prompt_tokens += result.usage.prompt_tokens;
         usage_.completion_tokens += result.usage.completion_tokens;

@@ -9,9 +9,6 @@
 namespace gorgon::http {
 namespace {
 
-// JSON on one line: no text can break out of its event.
-std::string event(const nlohmann::json& data) { return "data: " + dump_json(data) + "\n\n"; }
-
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
   Completion(const Gateway& gateway, const openai::ResponseFormat& format, size_t prompts,
@@ -44,16 +41,16 @@ class Completion : public std::enable_shared_from_this<Completion> {
       results_[letter->tag] = std::move(letter->update);
       return await_letter();
     }
-    std::string events;
-    for (const nlohmann::json& chunk : writer_.chunks(letter->tag, letter->update)) events += event(chunk);
+    const std::string events = writer_.events(letter->tag, std::move(letter->update)).take(SIZE_MAX);
     if (events.empty()) return await_letter();
     begun_ = true;
     responder_->send_events(events, [self = shared_from_this()] { self->await_letter(); });
   }
 
   void finish() {
-    if (!stream_) return responder_->respond({200, dump_json(writer_.whole(results_))});
-    responder_->send_last_events((include_usage_ ? event(writer_.usage_chunk()) : "") + "data: [DONE]\n\n");
+    if (!stream_) return responder_->respond({200, writer_.whole(std::move(results_)).take(SIZE_MAX)});
+    responder_->send_last_events((include_usage_ ? writer_.usage_event().take(SIZE_MAX) : "") +
+                                 "data: [DONE]\n\n");
   }
 
   // The status waits for the first tokens, so that whatever fails before them gets its own.

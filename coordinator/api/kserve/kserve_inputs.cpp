@@ -58,7 +58,8 @@ constexpr DataType kTypeOf<std::vector<Value>> = kTypeOf<Value>;
 TensorSpec spec_of(const SamplingField& field) {
   return std::visit(
       [&]<class Value>(Value SamplingParams::* /*member*/) {
-        const bool list = std::ranges::range<Value> && !std::is_same_v<Value, std::vector<TokenBias>>;
+        const bool list = std::ranges::range<Value> && !std::is_same_v<Value, std::vector<TokenBias>> &&
+                          !std::is_same_v<Value, std::string>;
         return TensorSpec{std::string(field.name), kTypeOf<Value>, {list ? -1 : 1}};
       },
       field.member);

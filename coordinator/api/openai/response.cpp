@@ -27,6 +27,26 @@ const char* error_type(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
+// An object with members, without its closing brace, so that more may follow.
+JsonText opened(const json& object) {
+  const std::string text = dump_json(object);
+  JsonText out;
+  out << std::string_view(text).substr(0, text.size() - 1);
+  return out;
+}
+
+JsonText as_text(const json& value) {
+  JsonText out;
+  out << dump_json(value);
+  return out;
+}
+
+ScoredTokens owning(std::vector<TokenId> tokens, std::vector<TokenScore> scores) {
+  const auto owner = std::make_shared<std::pair<std::vector<TokenId>, std::vector<TokenScore>>>(
+      std::move(tokens), std::move(scores));
+  return {owner->first, owner->second, owner};
+}
+
 }  // namespace
 
 ResponseWriter::ResponseWriter(ResponseFormat format, std::string model_name, const Tokenizer* tokenizer)
@@ -36,122 +56,144 @@ ResponseWriter::ResponseWriter(ResponseFormat format, std::string model_name, co
       id_(new_id(format_.route)),
       created_(std::time(nullptr)) {}
 
-json ResponseWriter::whole(std::span<const Update> results) {
-  json choices = json::array();
+JsonText ResponseWriter::whole(std::vector<Update> results) {
+  const auto choices = std::make_shared<std::vector<std::pair<size_t, ChoiceUpdate>>>();
   for (size_t prompt_index = 0; prompt_index < results.size(); ++prompt_index) {
     absorb(prompt_index, results[prompt_index]);
-    for (const ChoiceUpdate& update : results[prompt_index].choices)
-      choices.push_back(choice(prompt_index, update));
-  }
-  json response = envelope(std::move(choices));
-  if (format_.route == Route::ChatCompletions) {
-    response["object"] = "chat.completion";
-    // vLLM's clients look for a chat's prompt here.
-    for (const char* name : {"prompt_token_ids", "prompt_logprobs"}) {
-      const json& first = response["choices"].front();
-      if (first.contains(name)) response[name] = first[name];
+    for (ChoiceUpdate& update : std::exchange(results[prompt_index].choices, {})) {
+      choices->emplace_back(prompt_index, std::move(update));
     }
   }
-  response["usage"] = usage();
-  return response;
+  const bool chat = format_.route == Route::ChatCompletions;
+  json head = envelope();
+  if (chat) head["object"] = "chat.completion";
+  head["usage"] = usage();
+  JsonText out = opened(head);
+  if (chat) out << prompt_members(prompts_.at(0));  // vLLM's clients look for a chat's prompt here.
+  (out << R"(,"choices":[)").items(choices->size(), [this, choices](size_t index, JsonText& item) {
+    auto& [prompt_index, update] = (*choices)[index];
+    item << choice(prompt_index, std::move(update));
+  }) << "]}";
+  return out;
 }
 
-std::vector<json> ResponseWriter::chunks(size_t prompt_index, const Update& update) {
+JsonText ResponseWriter::events(size_t prompt_index, Update update) {
   const PromptState& prompt = absorb(prompt_index, update);
-  std::vector<json> chunks;
-  const auto add = [&](json only_choice) {
-    json& chunk = chunks.emplace_back(envelope(json::array({std::move(only_choice)})));
-    if (format_.continuous_usage) {
-      chunk["usage"] = usage();
-    } else if (format_.include_usage) {
-      chunk["usage"] = nullptr;
-    }
-  };
-  for (const ChoiceUpdate& news : update.choices) {
+  JsonText out;
+  for (ChoiceUpdate& news : update.choices) {
     if (format_.route == Route::ChatCompletions && !prompt.cursors.contains(news.index)) {
-      add(role_choice(prompt_index, news.index));
+      out << event(as_text(role_choice(prompt_index, news.index)));
     }
-    add(choice(prompt_index, news));
+    // As a list of one, so that an echo is copied for one choice at a time.
+    out.items(1, [this, prompt_index, later = std::move(news)](size_t /*index*/, JsonText& item) mutable {
+      item << event(choice(prompt_index, std::move(later)));
+    });
   }
-  return chunks;
+  return out;
 }
 
-json ResponseWriter::usage_chunk() const {
-  json chunk = envelope(json::array());
+JsonText ResponseWriter::usage_event() const {
+  json chunk = envelope();
+  chunk["choices"] = json::array();
   chunk["usage"] = usage();
-  return chunk;
+  JsonText out;
+  out << "data: " << dump_json(chunk) << "\n\n";
+  return out;
 }
 
-ResponseWriter::PromptState& ResponseWriter::absorb(size_t prompt_index, const Update& update) {
+ResponseWriter::PromptState& ResponseWriter::absorb(size_t prompt_index, Update& update) {
   PromptState& prompt = prompts_[prompt_index];
-  if (!update.prompt_token_ids.empty()) prompt.tokens = update.prompt_token_ids;
-  if (!update.prompt_logprobs.empty()) prompt.scores = update.prompt_logprobs;
+  if (!update.prompt_token_ids.empty()) {
+    prompt.scored = owning(std::move(update.prompt_token_ids), std::move(update.prompt_logprobs));
+  }
   prompt.usage = update.usage;
   return prompt;
 }
 
-json ResponseWriter::envelope(json choices) const {
+json ResponseWriter::envelope() const {
   json response;
   response["id"] = id_;
   response["object"] = format_.route == Route::Completions ? "text_completion" : "chat.completion.chunk";
   response["created"] = created_;
   response["model"] = model_name_;
-  response["choices"] = std::move(choices);
   return response;
+}
+
+// JSON on one line: no text can break out of its event.
+JsonText ResponseWriter::event(JsonText only_choice) const {
+  json chunk = envelope();
+  if (format_.continuous_usage) {
+    chunk["usage"] = usage();
+  } else if (format_.include_usage) {
+    chunk["usage"] = nullptr;
+  }
+  JsonText out;
+  out << "data: " << opened(chunk) << R"(,"choices":[)" << std::move(only_choice) << "]}\n\n";
+  return out;
 }
 
 json ResponseWriter::role_choice(size_t prompt_index, int choice_index) const {
   json entry = blank_choice(prompt_index, choice_index);
   entry["delta"]["role"] = "assistant";
   entry["delta"]["content"] = "";
+  entry["logprobs"] = nullptr;
+  if (format_.return_token_ids) entry["token_ids"] = json::array();
   return entry;
 }
 
 json ResponseWriter::blank_choice(size_t prompt_index, int choice_index) const {
   json entry;
   entry["index"] = prompt_index * format_.choices_per_prompt + choice_index;
-  entry["logprobs"] = nullptr;
   entry["finish_reason"] = nullptr;
-  if (format_.return_token_ids) entry["token_ids"] = json::array();
   return entry;
 }
 
-json ResponseWriter::choice(size_t prompt_index, const ChoiceUpdate& update) {
+JsonText ResponseWriter::choice(size_t prompt_index, ChoiceUpdate update) {
   PromptState& prompt = prompts_.at(prompt_index);
   const auto [place, first] = prompt.cursors.try_emplace(update.index);
   TextCursor& cursor = place->second;
+  const ScoredTokens answer = owning(std::move(update.token_ids), std::move(update.logprobs));
 
   json entry = blank_choice(prompt_index, update.index);
-  json& logprobs = entry["logprobs"];
+  JsonText logprobs;
   if (format_.route == Route::Completions) {
     const bool echo = format_.echo && first;
     const std::string echoed = echo ? echo_text(prompt_index) : "";
     entry["text"] = echoed + update.text;
     if (format_.logprobs) {
-      if (echo) append_echo_logprobs(logprobs, prompt.tokens, prompt.scores, tokenizer_, echoed, cursor);
-      append_completion_logprobs(logprobs, update.token_ids, update.logprobs, tokenizer_, cursor);
+      logprobs =
+          completion_logprobs(echo ? prompt.scored : ScoredTokens{}, echoed, answer, tokenizer_, cursor);
     }
   } else {
     json& message = entry[format_.stream ? "delta" : "message"];
     if (!format_.stream) message["role"] = "assistant";
     message["content"] = update.text;
-    if (format_.logprobs) logprobs = chat_logprobs(update.token_ids, update.logprobs, tokenizer_);
+    if (format_.logprobs) logprobs = chat_logprobs(answer, tokenizer_);
   }
+  if (!format_.logprobs) logprobs << "null";
 
   if (update.finish_reason) entry["finish_reason"] = finish_reason_name(*update.finish_reason);
   if (update.cumulative_logprob) entry["cumulative_logprob"] = *update.cumulative_logprob;
   if (update.beam_score) entry["beam_score"] = *update.beam_score;
-  if (format_.return_token_ids) entry["token_ids"] = update.token_ids;
-  if (format_.return_token_ids && first) entry["prompt_token_ids"] = prompt.tokens;
-  if (format_.prompt_logprobs && first) {
-    entry["prompt_logprobs"] = prompt_logprobs(prompt.tokens, prompt.scores, tokenizer_);
-  }
-  return entry;
+  JsonText out = opened(entry);
+  out << R"(,"logprobs":)" << std::move(logprobs);
+  if (format_.return_token_ids) out << R"(,"token_ids":)" << token_ids(answer);
+  if (first) out << prompt_members(prompt);
+  out << "}";
+  return out;
+}
+
+// Each begins with a comma.
+JsonText ResponseWriter::prompt_members(const PromptState& prompt) const {
+  JsonText out;
+  if (format_.return_token_ids) out << R"(,"prompt_token_ids":)" << token_ids(prompt.scored);
+  if (format_.prompt_logprobs) out << R"(,"prompt_logprobs":)" << prompt_logprobs(prompt.scored, tokenizer_);
+  return out;
 }
 
 std::string ResponseWriter::echo_text(size_t prompt_index) const {
   if (const auto& text = format_.echo_texts.at(prompt_index)) return *text;
-  return tokenizer_ != nullptr ? tokenizer_->decode(prompts_.at(prompt_index).tokens) : "";
+  return tokenizer_ != nullptr ? tokenizer_->decode(prompts_.at(prompt_index).scored.tokens) : "";
 }
 
 json ResponseWriter::usage() const {

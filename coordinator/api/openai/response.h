@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,10 +11,11 @@
 #include "coordinator/api/openai/body.h"
 #include "coordinator/api/openai/logprobs.h"
 
-// OpenAI responses, as JSON. dump_json() (coordinator/request/request_json.h) makes their text.
+// OpenAI responses.
 namespace gorgon::openai {
 
-// Writes the response to one body, either whole or as a stream of chunks.
+// Writes the response to one body, either whole or as a stream of chunks. The writer must outlive the texts
+// that it returns, and each must be read to its end before the next is asked for.
 class ResponseWriter {
  public:
   // The tokenizer may be null; otherwise it must outlive the writer.
@@ -23,25 +24,27 @@ class ResponseWriter {
   const std::string& id() const { return id_; }
 
   // From each request's updates folded into one, in the order of the body's requests.
-  nlohmann::json whole(std::span<const Update> results);
+  JsonText whole(std::vector<Update> results);
 
-  // One chunk for each choice that has news, after one that gives a new chat choice its role.
-  std::vector<nlohmann::json> chunks(size_t prompt_index, const Update& update);
+  // Server-sent events: a chunk for each choice that has news, after one that gives a new chat choice its
+  // role.
+  JsonText events(size_t prompt_index, Update update);
 
   // The chunk that ends a stream with include_usage.
-  nlohmann::json usage_chunk() const;
+  JsonText usage_event() const;
 
  private:
   struct PromptState {
-    std::vector<TokenId> tokens;
-    std::vector<TokenScore> scores;
+    ScoredTokens scored;
     Usage usage;
     std::map<int, TextCursor> cursors;  // For the choices that have begun.
   };
 
-  PromptState& absorb(size_t prompt_index, const Update& update);
-  nlohmann::json envelope(nlohmann::json choices) const;
-  nlohmann::json choice(size_t prompt_index, const ChoiceUpdate& update);
+  PromptState& absorb(size_t prompt_index, Update& update);
+  nlohmann::json envelope() const;
+  JsonText event(JsonText only_choice) const;
+  JsonText choice(size_t prompt_index, ChoiceUpdate update);
+  JsonText prompt_members(const PromptState& prompt) const;
   nlohmann::json blank_choice(size_t prompt_index, int choice_index) const;
   nlohmann::json role_choice(size_t prompt_index, int choice_index) const;
   std::string echo_text(size_t prompt_index) const;

@@ -64,6 +64,9 @@ Request random_request(Dice& dice, const std::vector<TokenId>& common, int conte
   request.prompt = prompt;
   request.speculate = !dice.one_in(5);
   SamplingParams& params = request.sampling;
+  request.caller.call = CallId{static_cast<uint64_t>(dice.between(0, 2))};
+  if (dice.one_in(6)) params.priority = dice.between(-1, 1);
+  if (dice.one_in(6)) params.cache_salt = "salt";
   params.seed = dice.between(0, 3);
   params.ignore_eos = dice.one_in(2);
   if (!dice.one_in(4)) params.max_tokens = dice.between(1, 50);
