@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
-#include <limits>
 
 #include "cli/command.h"
 #include "cli/commands/generate_output.h"
@@ -120,7 +119,7 @@ class GenerateCommand : public Command {
 
   ExitCode generate(const Source& source, const Invocation& invocation) const {
     const auto start = std::chrono::steady_clock::now();
-    const auto outbox = std::make_shared<Outbox>(source.service, std::numeric_limits<size_t>::max());
+    const auto outbox = std::make_shared<Outbox>(source.service);
     for (size_t index = 0; index < prompts_.size(); ++index) {
       try {
         outbox->submit(index, request_for(prompts_[index], source), Pace::Streamed);

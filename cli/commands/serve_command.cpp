@@ -1,5 +1,6 @@
-#include <sys/resource.h>
+#include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -25,30 +26,31 @@ constexpr auto kPollInterval = 50ms;
 constexpr auto kHastyGrace = 400ms;
 constexpr auto kReadGrace = 10s;  // After a drain, for clients to read the rest of their output.
 
-// Each connection takes one, and the usual soft limit is 1,024.
-void allow_more_descriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 template <class Condition>
 void wait_until(Condition condition) {
   while (!condition()) std::this_thread::sleep_for(kPollInterval);
 }
 
 // Ends the engine's requests in the way that the signal asks for. Returns how long clients may then read.
-std::chrono::milliseconds wind_down(Engine& engine) {
+std::chrono::milliseconds wind_down(Engine& engine, bool drain_on_sigterm) {
+  const auto drains = [&] {
+    return stop_signal() == SIGUSR1 || (stop_signal() == SIGTERM && drain_on_sigterm);
+  };
   const auto ended = [&] { return engine.health() != EngineHealth::Draining; };
   engine.drain();
-  if (stop_signal() == SIGUSR1) {
+  if (drains()) {
     log::info("draining: open requests finish, and new ones are refused");
-    wait_until([&] { return ended() || stop_signal() != SIGUSR1; });
+    wait_until([&] { return ended() || !drains(); });
     if (engine.health() == EngineHealth::Stopped) return kReadGrace;
   }
   engine.fail("the server is stopping");
   return kHastyGrace;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 class ServeCommand : public Command {
@@ -61,6 +63,10 @@ class ServeCommand : public Command {
     options.add("ready-file", ready_path_, "Once ready, write the addresses here as JSON");
     options.add("served-model-name", engine_.engine.model_name,
                 "The name that clients ask for (default: --model)");
+    options.add("log-requests", gateway_options_.log_requests,
+                "Log a line for each request, without its text");
+    options.add("drain-on-sigterm", drain_on_sigterm_,
+                "Let open requests finish after SIGTERM, as after SIGUSR1");
 
     options.group("Access");
     options.add("token-file", token_file_,
@@ -72,13 +78,20 @@ class ServeCommand : public Command {
     options.group("Limits");
     options.add("max-open-requests", engine_.engine.max_open_requests, "The most requests running or queued")
         .at_least(1);
-    options.add("max-open-calls", gateway_.max_open_calls, "The most calls, with those still being read")
+    options
+        .add("max-open-calls", gateway_options_.max_open_calls, "The most calls, with those still being read")
         .at_least(1);
-    options.add("max-message-bytes", gateway_.max_message_bytes, "The largest gRPC message or HTTP body")
+    options
+        .add("max-message-bytes", gateway_options_.max_message_bytes, "The largest gRPC message or HTTP body")
         .at_least(1024);
     options
-        .add("max-unread-bytes", gateway_.max_unread_bytes, "End a stream whose client lags by more output")
+        .add("max-unread-bytes", gateway_options_.max_unread_bytes,
+             "End a stream whose client lags by more output")
         .at_least(1024);
+    options
+        .add("max-request-memory", gateway_options_.max_request_memory,
+             "Bytes for all bodies, requests and unsent answers")
+        .at_least(1 << 20);
     declare_engine(options, engine_);
   }
 
@@ -86,37 +99,41 @@ class ServeCommand : public Command {
     World& world = invocation.world;
     // Before the weights, which may take minutes.
     world.together([&] {
-      if (world.is_leader()) check_listeners();
+      if (world.is_leader()) open_listeners();
     });
     const Rank rank(world, engine_);
-    gateway_.ranks = world.size();
-    gateway_.device = rank.backend().device_name();
     catch_stop_signals();
-    return with_engine(rank, [&](Engine& engine) { return serve(engine, invocation); });
+    return with_engine(rank, [&](Engine& engine) { return serve(engine, rank, invocation); });
   }
 
  private:
-  void check_listeners() {
-    gateway_.token = load_token(token_file_);
-    gateway_.tls = load_tls_identity(tls_certificate_, tls_key_);
+  void open_listeners() {
+    gateway_options_.token = load_token(token_file_);
+    gateway_options_.tls = load_tls_identity(tls_certificate_, tls_key_);
     grpc_address_ = checked_address("--grpc", grpc_flag_);
     if (!http_flag_.empty()) {
       http_address_ = checked_address("--http", http_flag_);
       if (grpc_address_.overlaps(*http_address_)) throw InputError("--grpc and --http need different ports");
     }
     ready_file_.claim(ready_path_);
+    gateway_ = std::make_shared<Gateway>(gateway_options_);
+    if (http_address_) {
+      http_.emplace(gateway_, *http_address_);  // So that /health can tell a slow start from a dead server.
+      log::info(
+          fmt::format("HTTP on {} answers 503 until the model has loaded", http_->address().to_string()));
+    }
   }
 
   ListenAddress checked_address(const char* flag, const std::string& text) const try {
     ListenAddress address = ListenAddress::resolve(text);
-    if (!address.loopback && gateway_.token.empty() && !allow_unauthenticated_) {
+    if (!address.loopback && gateway_options_.token.empty() && !allow_unauthenticated_) {
       throw InputError(
           fmt::format("{} can be reached from other machines; give a token (--token-file or {}), or "
                       "--allow-unauthenticated",
                       text, kTokenVariable));
     }
     address.check_free();
-    if (!address.loopback && !gateway_.tls) {
+    if (!address.loopback && !gateway_options_.tls) {
       log::warn(fmt::format("calls to {} cross the network unencrypted; see --tls-cert", text));
     }
     return address;
@@ -124,32 +141,42 @@ class ServeCommand : public Command {
     throw InputError(fmt::format("{}: {}", flag, error.what()));
   }
 
-  ExitCode serve(Engine& engine, const Invocation& invocation) {
-    allow_more_descriptors();
-    const auto gateway = std::make_shared<Gateway>(engine, gateway_);
-    rpc::Server grpc(gateway, grpc_address_);
-    std::optional<http::Server> http;
-    if (http_address_) http.emplace(gateway, *http_address_);
-
-    const std::string http_text = http ? http->address().to_string() : "";
-    Report listeners;
-    listeners.add("grpc", grpc.address().to_string());
-    const std::string addresses =
-        (http ? listeners.add("http", http_text) : listeners.add("http", nullptr)).spaced_json();
-    log::info(fmt::format("serving {}: gRPC on {}{}", gateway->model_name(), grpc.address().to_string(),
-                          http ? ", HTTP on " + http_text : ""));
-    ready_file_.publish(addresses);
-    if (invocation.json) invocation.print(addresses);
-
-    wait_until([&] { return stop_signal() != 0 || !gateway->serving(); });
-    ready_file_.withdraw();
-    grpc.report_not_serving();
-    gateway->stop(wind_down(engine));
+  ExitCode serve(Engine& engine, const Rank& rank, const Invocation& invocation) {
+    std::optional<rpc::Server> grpc;
+    std::chrono::milliseconds grace = kHastyGrace;
+    std::exception_ptr failure;
+    try {
+      gateway_->attach(engine, {rank.world().size(), rank.backend().device_name()});
+      grpc.emplace(gateway_, grpc_address_);
+      announce(*grpc, invocation);
+      wait_until([&] { return stop_signal() != 0 || !gateway_->serving(); });
+      ready_file_.withdraw();
+      grpc->report_not_serving();
+      grace = wind_down(engine, drain_on_sigterm_);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    // The listeners must not outlive the engine.
+    gateway_->stop(grace);
+    http_.reset();
+    if (failure) std::rethrow_exception(failure);
     return ExitCode::Done;
   }
 
+  void announce(const rpc::Server& grpc, const Invocation& invocation) {
+    const std::string http_text = http_ ? http_->address().to_string() : "";
+    Report listeners;
+    listeners.add("grpc", grpc.address().to_string());
+    http_ ? listeners.add("http", http_text) : listeners.add("http", nullptr);
+    const std::string addresses = listeners.add("host", host_name()).add("pid", getpid()).spaced_json();
+    log::info(fmt::format("serving {}: gRPC on {}{}", gateway_->model_name(), grpc.address().to_string(),
+                          http_ ? ", HTTP on " + http_text : ""));
+    ready_file_.publish(addresses);
+    if (invocation.json) invocation.print(addresses);
+  }
+
   EngineFlags engine_;
-  GatewayOptions gateway_;
+  GatewayOptions gateway_options_;
   std::string grpc_flag_ = "127.0.0.1:50051";
   std::string http_flag_;
   fs::path ready_path_;
@@ -157,11 +184,14 @@ class ServeCommand : public Command {
   fs::path tls_certificate_;
   fs::path tls_key_;
   bool allow_unauthenticated_ = false;
+  bool drain_on_sigterm_ = false;
 
   // On rank 0, once checked.
   ListenAddress grpc_address_;
   std::optional<ListenAddress> http_address_;
   ReadyFile ready_file_;
+  std::shared_ptr<Gateway> gateway_;
+  std::optional<http::Server> http_;
 };
 
 }  // namespace

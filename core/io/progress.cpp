@@ -39,7 +39,7 @@ Progress::Progress(std::string label, int64_t total, std::string unit, int64_t a
       unit_(std::move(unit)),
       total_(total),
       resumed_(already_done),
-      terminal_(isatty(STDERR_FILENO) != 0),
+      terminal_(log::is_interactive()),
       done_(already_done),
       next_print_(start_ + (terminal_ ? kRedrawInterval : kFirstPlainLine)) {}
 

@@ -33,7 +33,7 @@ def wait_until(condition, what, seconds=PATIENCE, pause=0.01):
 
 
 def errors_in(log):
-    return re.findall(r"^[\d:]+ error(?: on rank \d+)?: (.*)", log, re.MULTILINE)
+    return re.findall(r"^[\d-]+ [\d:]+ error(?: on rank \d+)?: (.*)", log, re.MULTILINE)
 
 
 def process_status(pid):

@@ -1,14 +1,31 @@
 #include "coordinator/api/gateway/gateway.h"
 
+#include <algorithm>
+#include <bit>
 #include <condition_variable>
-#include <limits>
 #include <mutex>
+#include <random>
 #include <unordered_set>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "core/io/log.h"
+
 namespace gorgon {
+namespace {
+
+constexpr size_t kMaxRequestIdBytes = 128;
+
+std::string request_id_for(std::string_view offered) {
+  const bool printable =
+      std::ranges::all_of(offered, [](char letter) { return letter >= ' ' && letter <= '~'; });
+  if (printable && !offered.empty() && offered.size() <= kMaxRequestIdBytes) return std::string(offered);
+  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32U | std::random_device()());
+  return fmt::format("{:016x}{:016x}", generator(), generator());
+}
+
+}  // namespace
 
 std::string_view gorgon_version() { return GORGON_VERSION; }
 
@@ -36,15 +53,33 @@ struct Gateway::Calls {
   }
 };
 
-Gateway::Gateway(Engine& engine, GatewayOptions options)
-    : engine_(engine),
-      info_(engine.info()),
-      options_(std::move(options)),
-      calls_(std::make_shared<Calls>()) {}
+Gateway::Gateway(GatewayOptions options)
+    : options_(std::move(options)),
+      calls_(std::make_shared<Calls>()),
+      budget_(std::make_shared<MemoryBudget>(options_.max_request_memory)) {}
 
-std::shared_ptr<Outbox> Gateway::open_call(Pace pace) {
-  const size_t cap = pace == Pace::Streamed ? options_.max_unread_bytes : std::numeric_limits<size_t>::max();
-  std::shared_ptr<Outbox> outbox(new Outbox(engine_, cap), [calls = calls_](Outbox* ended) {
+void Gateway::attach(Engine& engine, Hardware hardware) {
+  info_ = engine.info();
+  hardware_ = std::move(hardware);
+  engine_ = &engine;
+}
+
+void Gateway::require_token(std::string_view authorization) const {
+  if (bears_token(authorization, options_.token)) return;
+  throw Refusal(RefusalCause::Unauthenticated, "the bearer token is missing or wrong");
+}
+
+std::shared_ptr<CallRecord> Gateway::begin_call(std::string route, std::string_view offered_id) {
+  const auto call = std::make_shared<CallRecord>();
+  call->number = CallId{++calls_begun_};
+  call->route = std::move(route);
+  call->request_id = request_id_for(offered_id);
+  call->account = std::make_shared<Account>(Account{budget_});
+  return call;
+}
+
+std::shared_ptr<Outbox> Gateway::open_outbox(std::shared_ptr<CallRecord> call) {
+  std::shared_ptr<Outbox> outbox(new Outbox(*engine_, std::move(call)), [calls = calls_](Outbox* ended) {
     calls->remove(ended);
     delete ended;
   });
@@ -59,9 +94,36 @@ std::shared_ptr<Outbox> Gateway::open_call(Pace pace) {
   return outbox;
 }
 
-int Gateway::open_calls() const {
+GatewayStats Gateway::stats() const {
+  GatewayStats stats{.memory_used = budget_->used(),
+                     .memory_capacity = budget_->capacity(),
+                     .dropped_connections = dropped_connections_};
+  std::ranges::copy(refusals_, stats.refusals.begin());
   const std::lock_guard lock(calls_->mutex);
-  return static_cast<int>(calls_->open.size());
+  stats.open_calls = static_cast<int>(calls_->open.size());
+  return stats;
+}
+
+void Gateway::count_dropped_connection() {
+  const int64_t count = ++dropped_connections_;
+  if (!std::has_single_bit(static_cast<uint64_t>(count))) return;
+  log::warn(
+      fmt::format("descriptors are short, so connections are closed, idle ones first: {} so far", count));
+}
+
+void Gateway::log_call(const CallRecord& call, std::string_view status,
+                       std::optional<RefusalCause> refused) const {
+  if (!options_.log_requests) return;
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - call.start;
+  log::Fields fields{{"id", call.request_id},
+                     {"route", call.route},
+                     {"status", status},
+                     {"milliseconds", std::chrono::round<std::chrono::milliseconds>(time).count()},
+                     {"prompt_tokens", call.prompt_tokens.load()},
+                     {"completion_tokens", call.completion_tokens.load()}};
+  // The error's own message may quote the request.
+  if (refused) fields.emplace_back("refused", kRefusalCauseNames[static_cast<size_t>(*refused)]);
+  log::info("request", fields);
 }
 
 void Gateway::stop(std::chrono::milliseconds grace) {
@@ -73,6 +135,7 @@ void Gateway::stop(std::chrono::milliseconds grace) {
   for (const auto& outbox : calls_->refuse_more_and_list()) {
     outbox->close({ErrorCode::Unavailable, "the server has stopped"});
   }
+  pool_.stop();
 }
 
 }  // namespace gorgon

@@ -1,21 +1,23 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "coordinator/api/gateway/access.h"
+#include "coordinator/api/gateway/idle_connections.h"
 #include "coordinator/api/gateway/outbox.h"
+#include "coordinator/api/gateway/refusal.h"
+#include "coordinator/api/gateway/work_pool.h"
 #include "coordinator/engine.h"
 
 namespace gorgon {
 
 std::string_view gorgon_version();
-
-inline constexpr std::string_view kTokenRefusal = "the bearer token is missing or wrong";
 
 struct GatewayOptions {
   std::string token;  // Empty: none is asked for.
@@ -23,28 +25,60 @@ struct GatewayOptions {
   int max_message_bytes = 32 << 20;
   int max_unread_bytes = 8 << 20;
   int max_open_calls = 8192;
-  int ranks = 1;  // These two are only reported.
+  int64_t max_request_memory = int64_t{512} << 20U;
+  bool log_requests = false;
+};
+
+// Only reported.
+struct Hardware {
+  int ranks = 1;
   std::string device;
+};
+
+struct GatewayStats {
+  int open_calls = 0;
+  size_t memory_used = 0;
+  size_t memory_capacity = 0;
+  int64_t dropped_connections = 0;
+  std::array<int64_t, kRefusalCauseNames.size()> refusals{};
 };
 
 // What all listeners share: the engine, the rules of access, the limits and the open calls. Thread-safe.
 class Gateway {
  public:
-  // The engine must live until stop() has returned and the listeners have stopped.
-  Gateway(Engine& engine, GatewayOptions options);
+  explicit Gateway(GatewayOptions options);
 
-  const GatewayOptions& options() const { return options_; }
+  // The engine must live until stop() has returned and the listeners have stopped.
+  void attach(Engine& engine, Hardware hardware);
+  bool is_loading() const { return engine_ == nullptr; }
+
+  // These need the engine.
+  const Hardware& hardware() const { return hardware_; }
   const EngineInfo& info() const { return info_; }
   const std::string& model_name() const { return info_.options.model_name; }
-  bool serving() const { return engine_.health() == EngineHealth::Serving; }
-  EngineStats stats() const { return engine_.stats(); }
+  bool serving() const { return engine_.load()->health() == EngineHealth::Serving; }
+  EngineStats engine_stats() const { return engine_.load()->stats(); }
 
-  bool admits(std::string_view authorization) const { return bears_token(authorization, options_.token); }
+  const GatewayOptions& options() const { return options_; }
+  GatewayStats stats() const;
+  WorkPool& pool() { return pool_; }
+  IdleConnections& idle_connections() { return idle_connections_; }
 
-  // The call is open until its outbox is destroyed. A call that answers all at once, at the pace Whole,
-  // has no reader that could lag, so its output is not capped. Throws RequestError.
-  std::shared_ptr<Outbox> open_call(Pace pace);
-  int open_calls() const;
+  // Throws Refusal.
+  void require_token(std::string_view authorization) const;
+
+  // `offered_id` is the client's X-Request-Id, if it sent one.
+  std::shared_ptr<CallRecord> begin_call(std::string route, std::string_view offered_id);
+
+  // For a call that takes the pool's or the engine's time. It is open until its outbox is destroyed.
+  // Throws RequestError.
+  std::shared_ptr<Outbox> open_outbox(std::shared_ptr<CallRecord> call);
+
+  void count_refusal(RefusalCause cause) { ++refusals_[static_cast<size_t>(cause)]; }
+  void count_dropped_connection();
+
+  // Writes the call's line, under --log-requests. `status` is as its protocol spells it.
+  void log_call(const CallRecord& call, std::string_view status, std::optional<RefusalCause> refused) const;
 
   // Once the engine has ended its requests: refuses new calls, gives clients this long to read the rest of
   // their output, and closes the calls that are left.
@@ -53,10 +87,18 @@ class Gateway {
  private:
   struct Calls;
 
-  Engine& engine_;
-  const EngineInfo info_;
   const GatewayOptions options_;
-  const std::shared_ptr<Calls> calls_;  // Shared with the outboxes, which may outlive this object.
+  EngineInfo info_;
+  Hardware hardware_;
+  std::atomic<Engine*> engine_{nullptr};  // Set after those two.
+  // These two are shared with what may outlive this object.
+  const std::shared_ptr<Calls> calls_;
+  const std::shared_ptr<MemoryBudget> budget_;
+  std::atomic<uint64_t> calls_begun_{0};
+  std::atomic<int64_t> dropped_connections_{0};
+  std::array<std::atomic<int64_t>, kRefusalCauseNames.size()> refusals_{};
+  IdleConnections idle_connections_;
+  WorkPool pool_;
 };
 
 }  // namespace gorgon

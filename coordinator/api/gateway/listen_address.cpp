@@ -69,23 +69,30 @@ std::string ListenAddress::to_string() const {
 }
 
 bool ListenAddress::overlaps(const ListenAddress& other) const {
-  // gRPC takes either wildcard for both kinds of address.
   const auto is_wildcard = [](const std::string& text) { return text == "0.0.0.0" || text == "::"; };
   return port != 0 && port == other.port && (ip == other.ip || is_wildcard(ip) || is_wildcard(other.ip));
 }
 
-void ListenAddress::check_free() const {
+void ListenAddress::check_free() const { close(ListenAddress(*this).listen()); }
+
+int ListenAddress::listen() {
   const AddressList entry = look_up(ip, port);
-  const int probe = socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int listener = socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   const int enable = 1;
-  const bool bound = probe >= 0 && setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &enable, sizeof enable) == 0 &&
-                     bind(probe, entry->ai_addr, entry->ai_addrlen) == 0;
-  const int error = errno;
-  if (probe >= 0) close(probe);
-  if (!bound) {
+  const int disable = 0;
+  if (entry->ai_family == AF_INET6) setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &disable, sizeof disable);
+  if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &enable, sizeof enable) != 0 ||
+      bind(listener, entry->ai_addr, entry->ai_addrlen) != 0 || ::listen(listener, SOMAXCONN) != 0) {
+    const int error = errno;
+    if (listener >= 0) close(listener);
     throw InputError(
         fmt::format("cannot listen on {}: {}", to_string(), std::generic_category().message(error)));
   }
+  sockaddr_in6 bound{};  // An IPv4 address has its port in the same place.
+  socklen_t size = sizeof bound;
+  getsockname(listener, reinterpret_cast<sockaddr*>(&bound), &size);
+  port = ntohs(bound.sin6_port);
+  return listener;
 }
 
 }  // namespace gorgon

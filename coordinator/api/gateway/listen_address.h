@@ -20,6 +20,9 @@ struct ListenAddress {
 
   // Throws InputError with the system's reason if the address cannot be bound right now.
   void check_free() const;
+
+  // Returns a non-blocking socket that listens, and fills in the port that was picked. Throws InputError.
+  int listen();
 };
 
 }  // namespace gorgon

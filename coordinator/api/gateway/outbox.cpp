@@ -4,25 +4,15 @@
 
 #include <fmt/core.h>
 
+#include "coordinator/request/request_bytes.h"
+#include "core/io/log.h"
+
 namespace gorgon {
-namespace {
 
-size_t bytes_of(const std::vector<TokenScore>& scores) {
-  size_t bytes = scores.size() * sizeof(TokenScore);
-  for (const TokenScore& score : scores) bytes += score.top.size() * sizeof(TokenLogprob);
-  return bytes;
+Outbox::Outbox(Service& service) : Outbox(service, std::make_shared<CallRecord>()) {
+  call_->account =
+      std::make_shared<Account>(Account{std::make_shared<MemoryBudget>(std::numeric_limits<size_t>::max())});
 }
-
-// What the update adds to an earlier one of its request.
-size_t bytes_of(const Update& update) {
-  size_t bytes = update.prompt_token_ids.size() * sizeof(TokenId) + bytes_of(update.prompt_logprobs);
-  for (const ChoiceUpdate& choice : update.choices) {
-    bytes += choice.text.size() + choice.token_ids.size() * sizeof(TokenId) + bytes_of(choice.logprobs);
-  }
-  return update.last ? bytes + sizeof(Update) : bytes;
-}
-
-}  // namespace
 
 Outbox::~Outbox() {
   for (const auto& [tag, entry] : entries_) {
@@ -30,11 +20,23 @@ Outbox::~Outbox() {
   }
 }
 
+void Outbox::limit_unread(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  max_unread_bytes_ = ready_bytes_ + bytes;
+}
+
 void Outbox::submit(size_t tag, Request request, Pace pace) {
+  const std::shared_ptr<Charge> charge = call_->new_charge();
+  request.caller = {.call = call_->number, .gone = closed(), .admit = [&](RequestCost cost) {
+                      if (pace == Pace::Whole)
+                        call_->account->budget->check_size(cost.least_answer_bytes, "the answer");
+                      charge->resize(cost.held_bytes);
+                    }};
   std::unique_lock lock(mutex_);
   if (close_reason_) throw RequestError(*close_reason_);
   if (sealed_) throw RequestError(ErrorCode::Unavailable, "the server is stopping");
   entries_[tag].pace = pace;
+  entries_[tag].request_charge = charge;
   lock.unlock();
 
   RequestId id{};
@@ -75,34 +77,46 @@ void Outbox::receive(size_t tag, Update update) {
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(tag);
   if (found == entries_.end()) return;
+  try {
+    store(found->second, tag, std::move(update));
+  } catch (const RequestError& error) {
+    lock.unlock();
+    log::warn(std::string("a call was cut off: ") + error.what(), {{"id", call_->request_id}});
+    return close(error);
+  }
+  dispatch(std::move(lock));
+}
+
+void Outbox::store(Entry& entry, size_t tag, Update update) {
   // Checked before adding, so that one update of any size gets through to a client that keeps up.
   if (ready_bytes_ > max_unread_bytes_) {
-    lock.unlock();
-    close({ErrorCode::ResourceExhausted,
-           fmt::format("the client left more than {} bytes of output unread (--max-unread-bytes)",
-                       max_unread_bytes_)});
-    return;
+    throw RequestError(ErrorCode::ResourceExhausted,
+                       fmt::format("the client left more than {} bytes of output unread (--max-unread-bytes)",
+                                   max_unread_bytes_));
   }
-
-  Entry& entry = found->second;
   const size_t bytes = bytes_of(update);
   const bool last = update.last;
-  if (last) entry.id.reset();
+  if (last) {
+    entry.id.reset();
+    entry.request_charge.reset();
+    call_->prompt_tokens += update.usage.prompt_tokens;
+    call_->completion_tokens += update.usage.completion_tokens;
+  }
+  if (!entry.unread_charge) entry.unread_charge = call_->new_charge();
+  entry.unread_charge->resize(entry.unread_charge->bytes() + bytes, Claim::Answer);
   if (entry.unread) {
     append(*entry.unread, std::move(update));
   } else {
     entry.unread = std::move(update);
   }
-  entry.unread_bytes += bytes;
 
   if (entry.ready) {
     ready_bytes_ += bytes;
   } else if (last || entry.pace == Pace::Streamed) {
     entry.ready = true;
-    ready_bytes_ += entry.unread_bytes;
+    ready_bytes_ += entry.unread_charge->bytes();
     ready_tags_.push_back(tag);
   }
-  dispatch(std::move(lock));
 }
 
 void Outbox::seal() {
@@ -115,6 +129,7 @@ void Outbox::close(const RequestError& reason) {
   std::unique_lock lock(mutex_);
   if (close_reason_) return;
   close_reason_ = reason;
+  closing_.request_stop();
   const auto dropped = std::exchange(entries_, {});
   ready_tags_.clear();
   ready_bytes_ = 0;
@@ -145,8 +160,9 @@ void Outbox::dispatch(std::unique_lock<std::mutex> lock) {
     const size_t tag = ready_tags_.front();
     ready_tags_.pop_front();
     Entry& entry = entries_.at(tag);
-    letter = Letter{tag, std::exchange(entry.unread, std::nullopt).value_or(Update{})};
-    ready_bytes_ -= std::exchange(entry.unread_bytes, 0);
+    letter = Letter{tag, std::exchange(entry.unread, std::nullopt).value_or(Update{}),
+                    std::move(entry.unread_charge)};
+    ready_bytes_ -= letter->charge->bytes();
     entry.ready = false;
     if (letter->update.last) entries_.erase(tag);
   }

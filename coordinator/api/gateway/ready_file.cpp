@@ -1,6 +1,8 @@
 #include "coordinator/api/gateway/ready_file.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <ostream>
@@ -22,6 +24,8 @@ void write_or_refuse(const fs::path& file, const std::string& text, const fs::pa
       fmt::format("--ready-file: cannot write {}: {}", ready_file.string(), error.code().message()));
 }
 
+fs::path draft_of(const fs::path& file) { return fmt::format("{}.{}", file.string(), getpid()); }
+
 }  // namespace
 
 void ReadyFile::claim(const fs::path& path) {
@@ -31,19 +35,26 @@ void ReadyFile::claim(const fs::path& path) {
     throw InputError(fmt::format("--ready-file: {} is not a regular file", path.string()));
   }
   path_ = path;
-  const fs::path trial = fmt::format("{}.{}", path_.string(), getpid());
+  const fs::path trial = draft_of(path_);
   write_or_refuse(trial, "", path_);
   fs::remove(trial);
   fs::remove(path_);
 }
 
-void ReadyFile::publish(const std::string& text) const {
-  if (!path_.empty()) write_or_refuse(path_, text, path_);
+void ReadyFile::publish(const std::string& text) {
+  if (path_.empty()) return;
+  // Locked before it gets its name, so that it never looks stale.
+  const fs::path draft = draft_of(path_);
+  write_or_refuse(draft, text, path_);
+  locked_ = open(draft.c_str(), O_RDWR | O_CLOEXEC);
+  flock(locked_, LOCK_EX | LOCK_NB);
+  fs::rename(draft, path_);
 }
 
 void ReadyFile::withdraw() {
   std::error_code ignored;
   if (!path_.empty()) fs::remove(std::exchange(path_, {}), ignored);
+  if (locked_ >= 0) close(std::exchange(locked_, -1));
 }
 
 }  // namespace gorgon

@@ -1,6 +1,11 @@
 #include "coordinator/api/grpc/messages.h"
 
+#include <array>
+#include <utility>
+
 #include <fmt/core.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include "coordinator/api/grpc/sampling_message.h"
 #include "coordinator/request/request_json.h"
@@ -38,15 +43,27 @@ std::vector<TokenScore> read_scores(const ScoreMessages& messages) {
   return scores;
 }
 
-void write_scores(const std::vector<TokenScore>& scores, ScoreMessages& messages) {
-  for (const TokenScore& score : scores) {
-    v1::TokenScore& message = *messages.Add();
+// A serialized message is its fields in any order, so they can be added one by one.
+void append_field(std::string& bytes, int number, const std::string& content) {
+  using google::protobuf::internal::WireFormatLite;
+  std::array<uint8_t, 16> head{};
+  uint8_t* end =
+      WireFormatLite::WriteTagToArray(number, WireFormatLite::WIRETYPE_LENGTH_DELIMITED, head.data());
+  end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(content.size(), end);
+  bytes.append(head.data(), end).append(content);
+}
+
+void append_scores(std::string& bytes, int number, std::vector<TokenScore> scores) {
+  v1::TokenScore message;
+  for (TokenScore& score : scores) {
+    message.Clear();
     message.set_logprob(score.logprob);
-    for (const TokenLogprob& other : score.top) {
+    for (const TokenLogprob& other : std::exchange(score.top, {})) {
       v1::TokenLogprob& top = *message.add_top();
       top.set_token_id(other.token);
       top.set_logprob(other.logprob);
     }
+    append_field(bytes, number, message.SerializeAsString());
   }
 }
 
@@ -125,19 +142,22 @@ Update from_message(const v1::GenerateResponse& message) {
   return update;
 }
 
-v1::GenerateResponse to_message(const Update& update) {
+std::string serialized(Update update) {
+  std::string bytes;
   v1::GenerateResponse message;
   message.mutable_prompt_token_ids()->Add(update.prompt_token_ids.begin(), update.prompt_token_ids.end());
-  write_scores(update.prompt_logprobs, *message.mutable_prompt_logprobs());
-  for (const ChoiceUpdate& choice : update.choices) {
-    v1::Choice& added = *message.add_choices();
+  append_scores(bytes, v1::GenerateResponse::kPromptLogprobsFieldNumber, std::move(update.prompt_logprobs));
+  for (ChoiceUpdate& choice : update.choices) {
+    v1::Choice added;
     added.set_index(choice.index);
     added.set_text(choice.text);
     added.mutable_token_ids()->Add(choice.token_ids.begin(), choice.token_ids.end());
-    write_scores(choice.logprobs, *added.mutable_logprobs());
     if (choice.finish_reason) added.set_finish_reason(finish_reason_name(*choice.finish_reason));
     if (choice.cumulative_logprob) added.set_cumulative_logprob(*choice.cumulative_logprob);
     if (choice.beam_score) added.set_beam_score(*choice.beam_score);
+    std::string choice_bytes = added.SerializeAsString();
+    append_scores(choice_bytes, v1::Choice::kLogprobsFieldNumber, std::move(choice.logprobs));
+    append_field(bytes, v1::GenerateResponse::kChoicesFieldNumber, choice_bytes);
   }
   if (update.last) {
     v1::Usage& usage = *message.mutable_usage();
@@ -147,7 +167,8 @@ v1::GenerateResponse to_message(const Update& update) {
     usage.set_steps(update.usage.steps);
     usage.set_accepted_draft_tokens(update.usage.accepted_draft_tokens);
   }
-  return message;
+  message.AppendToString(&bytes);
+  return bytes;
 }
 
 }  // namespace gorgon::rpc

@@ -15,6 +15,7 @@ v1::GenerateRequest to_message(const Request& request);
 
 // The usage goes only with the last update, and marks it.
 Update from_message(const v1::GenerateResponse& message);
-v1::GenerateResponse to_message(const Update& update);
+// A GenerateResponse. Its scores are never all held as messages, which take six times their size.
+std::string serialized(Update update);
 
 }  // namespace gorgon::rpc

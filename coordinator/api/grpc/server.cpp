@@ -7,17 +7,21 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
 #include "coordinator/api/grpc/runtime.h"
-#include "coordinator/api/grpc/services.h"
+#include "coordinator/api/grpc/server_call.h"
 
 namespace gorgon::rpc {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr int64_t kLeastBufferedMessages = 4;
+constexpr size_t kLeastBufferBytes = size_t{64} << 20U;
 
 std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsIdentity>& tls) {
   if (!tls) return grpc::InsecureServerCredentials();
@@ -28,8 +32,13 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsI
 
 void tune(grpc::ServerBuilder& builder, const GatewayOptions& options) {
   builder.SetMaxReceiveMessageSize(options.max_message_bytes);
-  // By default, a second server would silently share the port.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See wire.h.
+  // gRPC tells nothing of a message until it is whole, so it must bound half-received ones itself.
+  const size_t buffers =
+      std::max<int64_t>(options.max_request_memory / 2, kLeastBufferedMessages * options.max_message_bytes);
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(std::max(buffers, kLeastBufferBytes)));
+  // Its client connects again by itself, and meanwhile it takes no descriptor.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 300'000);
   // Pings find peers that have vanished. The timeout also drops live clients that read nothing for as long.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
@@ -43,34 +52,42 @@ void tune(grpc::ServerBuilder& builder, const GatewayOptions& options) {
 struct Server::Running {
   std::unique_ptr<grpc::Service> gorgon;
   std::unique_ptr<grpc::Service> kserve;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> server;
 };
 
-Server::Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address)
-    : address_(std::move(address)), running_(std::make_unique<Running>()) {
+Server::Server(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address)
+    : running_(std::make_unique<Running>()) {
   start_runtime();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  running_->gorgon = make_gorgon_service(gateway);
-  running_->kserve = make_kserve_service(gateway);
+  running_->gorgon = make_service(gateway, gorgon_methods());
+  running_->kserve = make_service(gateway, kserve_methods());
 
   grpc::ServerBuilder builder;
   tune(builder, gateway->options());
   builder.RegisterService(running_->gorgon.get()).RegisterService(running_->kserve.get());
-  int port = 0;
-  builder.AddListeningPort(address_.to_string(), credentials_of(gateway->options().tls), &port);
+  // gRPC's own listener gives up for good the first time that descriptors run out.
+  running_->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      credentials_of(gateway->options().tls));
   running_->server = builder.BuildAndStart();
-  if (!running_->server) {
-    address_.check_free();
-    throw InputError("cannot listen on " + address_.to_string());
-  }
-  address_.port = port;
+  if (!running_->server) throw std::runtime_error("the gRPC server cannot start");
   for (const char* service : {"gorgon.v1.Gorgon", "inference.GRPCInferenceService"}) {
     running_->server->GetHealthCheckService()->SetServingStatus(service, true);
   }
+  listener_ = std::make_unique<Listener>(
+      *gateway, address, HasProbes::No, [acceptor = running_->acceptor.get()](int socket) {
+        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+        connection.fd = socket;
+        acceptor->HandleNewConnection(&connection);
+      });
 }
 
+const ListenAddress& Server::address() const { return listener_->address(); }
+
 Server::~Server() {
+  listener_.reset();
   // A frozen client can hold Shutdown() far past its deadline, so it gets a thread that can be left behind.
   // The gateway has stopped by now: what calls remain no longer reach the engine.
   std::packaged_task<void()> shut_down([running = std::move(running_)]() mutable {

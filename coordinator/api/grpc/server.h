@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "coordinator/api/gateway/gateway.h"
-#include "coordinator/api/gateway/listen_address.h"
+#include "coordinator/api/gateway/listener.h"
 
 namespace gorgon::rpc {
 
@@ -11,19 +11,19 @@ namespace gorgon::rpc {
 class Server {
  public:
   // Listens at once. Throws InputError if it cannot.
-  Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address);
+  Server(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address);
   // Takes about a second at most, whatever the clients do. Call Gateway::stop() first.
   ~Server();
 
-  const ListenAddress& address() const { return address_; }  // With the port that was picked.
+  const ListenAddress& address() const;  // With the port that was picked.
 
   // Health checks answer NOT_SERVING from now on.
   void report_not_serving();
 
  private:
   struct Running;
-  ListenAddress address_;
   std::unique_ptr<Running> running_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace gorgon::rpc

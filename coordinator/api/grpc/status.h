@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include <grpcpp/support/status.h>
 
 #include "core/errors.h"
@@ -10,5 +12,8 @@ namespace gorgon::rpc {
 grpc::Status status_of(const std::exception& error);
 
 RequestError error_of(const grpc::Status& status);
+
+// Such as "INVALID_ARGUMENT".
+std::string_view name_of(grpc::StatusCode code);
 
 }  // namespace gorgon::rpc

@@ -2,14 +2,13 @@
 
 #include <memory>
 
-#include "coordinator/api/gateway/gateway.h"
-#include "coordinator/api/http/exchange.h"
+#include "coordinator/api/http/posted_json.h"
 #include "coordinator/api/openai/body.h"
 
 namespace gorgon::http {
 
-// Submits a body's requests and answers as they go on. Throws RequestError if one is refused at once;
-// then the others are cancelled and nothing has been sent.
-void start_completion(Gateway& gateway, openai::Body body, const std::shared_ptr<Responder>& responder);
+// On the pool: submits a body's requests, and answers as they go on. If one is refused, the others are
+// cancelled before anything has been sent. Throws RequestError.
+void start_completion(const std::shared_ptr<PostedJson>& posted, openai::Body body);
 
 }  // namespace gorgon::http

@@ -7,8 +7,6 @@
 
 namespace gorgon::http {
 
-inline constexpr std::chrono::seconds kClientTimeout{60};
-
 // Speaks HTTP/1.1 on the transport until the connection ends. The routes must outlive it.
 void serve_connection(std::shared_ptr<Transport> transport, const Routes& routes);
 

@@ -1,6 +1,7 @@
 #include "coordinator/api/http/metrics.h"
 
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include <prometheus/metric_family.h>
@@ -85,9 +86,27 @@ void add_load(Scrape& scrape, const SchedulerStats& stats) {
                   "state", {{"free", pages.free}, {"cached", pages.cached}, {"used", pages.referenced}});
   scrape.counter("vllm:num_preemptions_total", "Sequences put back for lack of pages", stats.preemptions);
   scrape.counter("gorgon:steps_total", "Forward passes", stats.steps);
+  scrape.counter("gorgon:non_finite_logits_total", "Sequences whose logits were not finite",
+                 stats.non_finite);
 }
 
-void add_requests(Scrape& scrape, const RequestStats& stats) {
+void add_gateway(Scrape& scrape, const GatewayStats& stats) {
+  scrape.gauge("gorgon:open_calls", "Calls on all listeners, with those whose output is still unread",
+               stats.open_calls);
+  scrape.gauge("gorgon:request_memory_bytes", "Bodies, requests and unsent answers",
+               static_cast<double>(stats.memory_used));
+  scrape.gauge("gorgon:request_memory_limit_bytes", "--max-request-memory",
+               static_cast<double>(stats.memory_capacity));
+  scrape.counter("gorgon:dropped_connections_total", "Connections closed for lack of descriptors",
+                 stats.dropped_connections);
+  std::vector<Scrape::Sample> by_cause;
+  for (const int64_t count : stats.refusals)
+    by_cause.push_back({std::string(kRefusalCauseNames[by_cause.size()]), count});
+  scrape.labelled(MetricType::Counter, "gorgon:refusals_total", "Requests that were never admitted", "cause",
+                  by_cause);
+}
+
+void add_requests(Scrape& scrape, const RequestStats& stats, int64_t refused) {
   scrape.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included", stats.prompt_tokens);
   scrape.counter("vllm:generation_tokens_total", "Generated tokens", stats.generation_tokens);
   scrape.counter("vllm:prefix_cache_queries_total", "Prompt tokens looked up in the cache",
@@ -96,16 +115,21 @@ void add_requests(Scrape& scrape, const RequestStats& stats) {
                  stats.cached_prompt_tokens);
   scrape.labelled(MetricType::Counter, "vllm:request_success_total", "Finished choices", "finished_reason",
                   {{"stop", stats.finished_by_stop}, {"length", stats.finished_by_length}});
-  scrape.labelled(MetricType::Counter, "gorgon:requests_total", "Admitted requests that have ended",
-                  "outcome",
-                  {{"succeeded", stats.succeeded}, {"cancelled", stats.cancelled}, {"failed", stats.failed}});
+  scrape.labelled(MetricType::Counter, "gorgon:requests_total",
+                  "Requests that have ended, or were never admitted", "outcome",
+                  {{"succeeded", stats.succeeded},
+                   {"cancelled", stats.cancelled},
+                   {"failed", stats.failed},
+                   {"refused", refused}});
   scrape.histogram("vllm:request_queue_time_seconds", "From arrival to the first step", stats.queue_time);
   scrape.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token",
                    stats.time_to_first_token);
   scrape.histogram("vllm:inter_token_latency_seconds", "Between two steps that gave a request tokens",
                    stats.inter_token_latency);
-  scrape.histogram("vllm:time_per_output_token_seconds", "A choice's mean time per token, after its first",
-                   stats.time_per_output_token);
+  scrape.histogram("vllm:request_time_per_output_token_seconds",
+                   "A choice's mean time per token, after its first", stats.time_per_output_token);
+  scrape.histogram("vllm:time_per_output_token_seconds",
+                   "The older name of request_time_per_output_token_seconds", stats.time_per_output_token);
   scrape.histogram("vllm:e2e_request_latency_seconds", "From arrival to the last token",
                    stats.end_to_end_latency);
 }
@@ -125,12 +149,12 @@ void add_speculation(Scrape& scrape, const SpeculationStats& stats) {
 
 }  // namespace
 
-std::string metrics_text(const std::string& model_name, const EngineStats& stats, int open_calls) {
+std::string metrics_text(const std::string& model_name, const EngineStats& stats,
+                         const GatewayStats& gateway) {
   Scrape scrape(model_name);
-  scrape.gauge("gorgon:open_calls", "Calls on all listeners, with those whose output is still unread",
-               open_calls);
+  add_gateway(scrape, gateway);
   add_load(scrape, stats.scheduler);
-  add_requests(scrape, stats.requests);
+  add_requests(scrape, stats.requests, std::reduce(gateway.refusals.begin(), gateway.refusals.end()));
   add_speculation(scrape, stats.scheduler.speculation);
   return scrape.text();
 }

@@ -42,66 +42,73 @@ std::string percent_decoded(std::string_view text) {
 
 }  // namespace
 
-Response error_response(int status, const std::string& message, const std::string& code) {
-  return {status, dump_json(openai::error_body(status, message, code))};
-}
-
-Response error_response(const RequestError& error) {
-  return error_response(openai::http_status(error.code()), error.what());
-}
-
 Routes::Routes(std::shared_ptr<Gateway> gateway)
     : gateway_(std::move(gateway)), started_(std::time(nullptr)) {}
 
-std::optional<Response> Routes::screen(const RequestHead& head) const {
-  if (head.path != kHealth && !gateway_->admits(head.authorization)) {
-    return error_response(401, std::string(kTokenRefusal), "invalid_api_key");
-  }
+std::string Routes::name_of(const RequestHead& head) {
+  // Other paths and methods are the client's own text.
+  const std::string method = method_of(head.path);
+  if (method.empty() || head.method != method) return "";
+  return method + " " + (head.path.starts_with(kOneModel) ? std::string(kOneModel) : head.path);
+}
+
+bool Routes::is_probe(const RequestHead& head) { return head.path == kHealth || head.path == kMetrics; }
+
+std::optional<Response> Routes::screen(const RequestHead& head) const try {
+  if (head.path != kHealth) gateway_->require_token(head.authorization);
   const std::string method = method_of(head.path);
   if (method.empty())
     return error_response(404, fmt::format("there is no route {}", quoted_excerpt(head.path)));
-  if (head.method == method || (head.method == "HEAD" && method == "GET")) return std::nullopt;
-  Response refusal = error_response(405, fmt::format("{} takes only {}", quoted_excerpt(head.path), method));
-  refusal.allowed_method = method;
-  return refusal;
+  if (head.method != method && (head.method != "HEAD" || method != "GET")) {
+    Response refusal =
+        error_response(405, fmt::format("{} takes only {}", quoted_excerpt(head.path), method));
+    refusal.allowed_method = method;
+    return refusal;
+  }
+  if (!head.content_encoding.empty() && head.content_encoding != "identity") {
+    return error_response(415, fmt::format("the Content-Encoding {} is not supported; send the body as it is",
+                                           quoted_excerpt(head.content_encoding)));
+  }
+  if (!gateway_->is_loading()) return std::nullopt;
+  const RequestError loading(ErrorCode::Unavailable, "the model is loading");
+  return is_probe(head) ? failure_response(loading) : refusal_response(loading);
+} catch (const Refusal& refusal) {
+  return refusal_response(refusal);
 }
 
-void Routes::handle(const RequestHead& head, const std::string& body,
-                    const std::shared_ptr<Responder>& responder) const {
-  try {
-    const std::optional<openai::Route> route = openai::route_of(head.path);
-    if (!route) return responder->respond(get(head.path));
-    openai::Body parsed = openai::parse_body(*route, parse_request_json(body, "the body"));
-    if (!parsed.model.empty() && parsed.model != gateway_->model_name()) {
-      return responder->respond(unknown_model(parsed.model));
-    }
-    start_completion(*gateway_, std::move(parsed), responder);
-  } catch (const RequestError& error) {
-    responder->respond(error_response(error));
-  } catch (const std::exception& error) {
-    responder->respond(error_response(500, error.what()));
-  }
+void Routes::handle(const RequestHead& head, RequestBody body,
+                    const std::shared_ptr<Responder>& responder) const try {
+  const std::optional<openai::Route> route = openai::route_of(head.path);
+  if (!route) return responder->respond(get(head.path));
+  PostedJson::start(*gateway_, std::move(body), responder,
+                    [this, route = *route](const std::shared_ptr<PostedJson>& posted, const json& fields) {
+                      openai::Body parsed = openai::parse_body(route, fields);
+                      if (!parsed.model.empty()) require_model(parsed.model);
+                      start_completion(posted, std::move(parsed));
+                    });
+} catch (const std::exception& error) {
+  responder->respond(refusal_response(error));
 }
 
 Response Routes::get(const std::string& path) const {
   if (path == kHealth) {
-    return gateway_->serving() ? Response{200, R"({"status":"ok"})"}
-                               : error_response(503, "the server is stopping");
+    if (gateway_->serving()) return {200, R"({"status":"ok"})"};
+    return failure_response(RequestError(ErrorCode::Unavailable, "the server is stopping"));
   }
   if (path == kMetrics) {
-    return {200, metrics_text(gateway_->model_name(), gateway_->stats(), gateway_->open_calls()),
+    return {200, metrics_text(gateway_->model_name(), gateway_->engine_stats(), gateway_->stats()),
             "text/plain; version=0.0.4; charset=utf-8"};
   }
   const json card = openai::model_card(gateway_->model_name(), gateway_->info().context_length, started_);
   if (path == kModels) return {200, dump_json({{"object", "list"}, {"data", json::array({card})}})};
-  const std::string name = percent_decoded(std::string_view(path).substr(kOneModel.size()));
-  return name == gateway_->model_name() ? Response{200, dump_json(card)} : unknown_model(name);
+  require_model(percent_decoded(std::string_view(path).substr(kOneModel.size())));
+  return {200, dump_json(card)};
 }
 
-Response Routes::unknown_model(const std::string& name) const {
-  return error_response(
-      404, fmt::format("model {} is not served here; '{}' is", quoted_excerpt(name), gateway_->model_name()),
-      "model_not_found");
+void Routes::require_model(const std::string& name) const {
+  if (name == gateway_->model_name()) return;
+  throw Refusal(RefusalCause::NotFound, fmt::format("model {} is not served here; '{}' is",
+                                                    quoted_excerpt(name), gateway_->model_name()));
 }
 
 }  // namespace gorgon::http

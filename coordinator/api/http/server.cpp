@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <fmt/core.h>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -16,6 +17,7 @@
 #include <boost/asio/strand.hpp>
 #include <boost/asio/write.hpp>
 
+#include "coordinator/api/gateway/listener.h"
 #include "coordinator/api/http/connection.h"
 #include "core/io/log.h"
 
@@ -25,22 +27,21 @@ namespace {
 namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
-using namespace std::chrono_literals;
 
 class Socket : public Transport, public std::enable_shared_from_this<Socket> {
  public:
   // The socket's executor must be a strand.
-  explicit Socket(tcp::socket socket)
-      : executor_(socket.get_executor()), socket_(std::move(socket)), timer_(executor_) {
-    error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
-    socket_.set_option(tcp::socket::keep_alive(true), ignored);
-  }
+  Socket(tcp::socket socket, IdleConnections& idle_connections)
+      : executor_(socket.get_executor()),
+        socket_(std::move(socket)),
+        idle_connections_(idle_connections),
+        timer_(executor_) {}
 
   void start(asio::ssl::context* tls, const Routes& routes) {
     if (tls == nullptr) return serve_connection(shared_from_this(), routes);
     tls_ = std::make_unique<asio::ssl::stream<tcp::socket&>>(socket_, *tls);
     set_deadline(kClientTimeout);
+    set_idle(true);
     tls_->async_handshake(asio::ssl::stream_base::server,
                           [self = shared_from_this(), &routes](error_code error) {
                             if (!error) serve_connection(self, routes);
@@ -74,12 +75,17 @@ class Socket : public Transport, public std::enable_shared_from_this<Socket> {
 
   void clear_deadline() override { timer_.expires_at(Clock::time_point::max()); }
 
+  void set_idle(bool idle) override {
+    idle_ = idle && socket_.is_open() ? idle_connections_.add(socket_.native_handle()) : nullptr;
+  }
+
   void stop_sending() override {
     error_code ignored;
     socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
   void close() override {
+    idle_.reset();
     error_code ignored;
     socket_.close(ignored);
   }
@@ -94,6 +100,8 @@ class Socket : public Transport, public std::enable_shared_from_this<Socket> {
 
   const asio::any_io_executor executor_;
   tcp::socket socket_;
+  IdleConnections& idle_connections_;
+  IdleConnections::Ticket idle_;
   std::unique_ptr<asio::ssl::stream<tcp::socket&>> tls_;
   asio::steady_timer timer_;
   std::array<char, 16 << 10> chunk_{};
@@ -115,17 +123,15 @@ class Server::Running {
   Running(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address)
       : routes_(gateway),
         tls_(tls_context(gateway->options().tls)),
-        acceptor_(io_, tcp::endpoint(asio::ip::make_address(address.ip), address.port)),
-        port_(acceptor_.local_endpoint().port()) {
-    accept();
-    // More than one, so that a long prompt being tokenized holds up no other stream.
+        protocol_(asio::ip::make_address(address.ip).is_v6() ? tcp::v6() : tcp::v4()),
+        listener_(*gateway, address, HasProbes::Yes, [this](int socket) { take(socket); }) {
     threads_.resize(std::clamp(std::thread::hardware_concurrency() / 4, 2U, 8U));
     for (std::jthread& thread : threads_) thread = std::jthread([this] { run(); });
   }
 
   ~Running() { io_.stop(); }
 
-  int port() const { return port_; }
+  const ListenAddress& address() const { return listener_.address(); }
 
  private:
   void run() {
@@ -138,39 +144,29 @@ class Server::Running {
     }
   }
 
-  void accept() {
-    acceptor_.async_accept(asio::make_strand(io_), [this](error_code error, tcp::socket socket) {
-      if (error) return accept_later();
-      accept();
-      const auto client = std::make_shared<Socket>(std::move(socket));
-      client->post([this, client] { client->start(tls_.get(), routes_); });
-    });
-  }
-
-  // Out of file descriptors, most likely; trying again at once would spin.
-  void accept_later() {
-    pause_.expires_after(100ms);
-    pause_.async_wait([this](error_code /*error*/) { accept(); });
+  void take(int descriptor) {
+    tcp::socket socket(asio::make_strand(io_));
+    if (error_code error; socket.assign(protocol_, descriptor, error)) {
+      ::close(descriptor);
+      return routes_.gateway().count_dropped_connection();
+    }
+    const auto client = std::make_shared<Socket>(std::move(socket), routes_.gateway().idle_connections());
+    client->post([this, client] { client->start(tls_.get(), routes_); });
   }
 
   Routes routes_;
   std::unique_ptr<asio::ssl::context> tls_;
   asio::io_context io_;
-  tcp::acceptor acceptor_;
-  asio::steady_timer pause_{io_};
-  int port_;
+  asio::executor_work_guard<asio::io_context::executor_type> keep_running_{io_.get_executor()};
+  tcp protocol_;
+  Listener listener_;
   std::vector<std::jthread> threads_;
 };
 
-Server::Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address)
-    : address_(std::move(address)) {
-  try {
-    running_ = std::make_unique<Running>(gateway, address_);
-  } catch (const boost::system::system_error& error) {
-    throw InputError(fmt::format("cannot listen on {}: {}", address_.to_string(), error.code().message()));
-  }
-  address_.port = running_->port();
-}
+Server::Server(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address)
+    : running_(std::make_unique<Running>(gateway, address)) {}
+
+const ListenAddress& Server::address() const { return running_->address(); }
 
 Server::~Server() = default;
 

@@ -11,15 +11,14 @@ namespace gorgon::http {
 class Server {
  public:
   // Listens at once. Throws InputError if it cannot.
-  Server(const std::shared_ptr<Gateway>& gateway, ListenAddress address);
+  Server(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address);
   // Drops the connections. Call Gateway::stop() first.
   ~Server();
 
-  const ListenAddress& address() const { return address_; }  // With the port that was picked.
+  const ListenAddress& address() const;  // With the port that was picked.
 
  private:
   class Running;
-  ListenAddress address_;
   std::unique_ptr<Running> running_;
 };
 

@@ -23,6 +23,9 @@ class Transport {
   virtual void set_deadline(std::chrono::seconds from_now) = 0;
   virtual void clear_deadline() = 0;
 
+  // An idle connection may be ended to make room for new ones.
+  virtual void set_idle(bool idle) = 0;
+
   virtual void stop_sending() = 0;
   virtual void close() = 0;
 };

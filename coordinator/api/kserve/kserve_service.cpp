@@ -1,14 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <deque>
-#include <mutex>
-#include <unordered_map>
 
 #include <fmt/core.h>
-#include <inference/kserve.grpc.pb.h>
 
-#include "coordinator/api/grpc/reactors.h"
 #include "coordinator/api/grpc/services.h"
+#include "coordinator/api/grpc/wire.h"
 #include "coordinator/api/kserve/kserve_model.h"
 #include "coordinator/request/request_json.h"
 
@@ -16,7 +12,6 @@ namespace gorgon::rpc {
 namespace {
 
 using namespace inference;
-using Context = grpc::CallbackServerContext;
 
 constexpr const char* kPlatform = "gorgon";
 constexpr size_t kMaxIdBytes = 1024;  // Ids are kept, and repeated in every response.
@@ -32,11 +27,10 @@ bool is_served(const Gateway& gateway, const std::string& name, const std::strin
 
 void require_model(const Gateway& gateway, const std::string& name, const std::string& version) {
   if (is_served(gateway, name, version)) return;
-  throw StatusError(
-      grpc::NOT_FOUND,
-      fmt::format("no model {} of version {} is served; '{}' of version '{}' is", quoted_excerpt(name),
-                  quoted_excerpt(version.empty() ? kModelVersion : version), gateway.model_name(),
-                  kModelVersion));
+  throw Refusal(RefusalCause::NotFound,
+                fmt::format("no model {} of version {} is served; '{}' of version '{}' is",
+                            quoted_excerpt(name), quoted_excerpt(version.empty() ? kModelVersion : version),
+                            gateway.model_name(), kModelVersion));
 }
 
 InferCall admit(const Gateway& gateway, const ModelInferRequest& message) {
@@ -45,22 +39,20 @@ InferCall admit(const Gateway& gateway, const ModelInferRequest& message) {
   return read_infer_request(message);
 }
 
-ModelStreamInferResponse streamed(ModelInferResponse response, bool is_final) {
+std::string streamed(ModelInferResponse response, bool is_final, const char* error = "") {
   (*response.mutable_parameters())["triton_final_response"].set_bool_param(is_final);
   ModelStreamInferResponse wrapped;
   *wrapped.mutable_infer_response() = std::move(response);
-  return wrapped;
+  wrapped.set_error_message(error);
+  return wrapped.SerializeAsString();
 }
 
 // Several clients discard a stream's flagged message, so its text comes in the message before.
-std::deque<ModelStreamInferResponse> stream_messages(InferFormat& format, const Update& update) {
-  if (update.error) {
-    ModelStreamInferResponse failure = streamed(empty_infer_response(format), true);
-    failure.set_error_message(update.error->what());
-    return {failure};
-  }
+std::vector<std::string> stream_messages(InferFormat& format, const Update& update) {
+  if (update.error) return {streamed(empty_infer_response(format), true, update.error->what())};
   const bool only_message = !format.stream && !format.empty_final_response;
-  std::deque messages{streamed(infer_response(format, update), only_message)};
+  std::vector<std::string> messages;
+  messages.push_back(streamed(infer_response(format, update), only_message));
   format.prefix.clear();
   if (update.last && !only_message) {
     // A client that has not asked for an empty response expects every one to have its outputs.
@@ -70,74 +62,33 @@ std::deque<ModelStreamInferResponse> stream_messages(InferFormat& format, const 
   return messages;
 }
 
-// One stream, carrying any number of requests. A bad request fails alone.
-class InferStream : public OutboxCall<grpc::ServerBidiReactor<ModelInferRequest, ModelStreamInferResponse>> {
- public:
-  InferStream(Gateway& gateway, const Context& context) : gateway_(gateway) {
-    if (!open(gateway, context, Pace::Streamed, [](Outbox& /*box*/) {})) return;
-    StartRead(&incoming_);
-    await_letter();
-  }
+Exchange read_infer(const Gateway& gateway, const std::string& bytes) {
+  InferCall call = admit(gateway, parsed<ModelInferRequest>(bytes));
+  return {std::move(call.request), Pace::Whole, [format = std::move(call.format)](const Update& whole) {
+            std::vector<std::string> messages;
+            messages.push_back(infer_response(format, whole).SerializeAsString());
+            return messages;
+          }};
+}
 
- private:
-  void OnReadDone(bool received) override {
-    if (!received) return outbox().seal();
-    start_request(++requests_read_);
-    const std::lock_guard lock(mutex_);
-    if (!finished_ && !outbox().close_reason()) StartRead(&incoming_);
+Exchange read_stream_infer(const Gateway& gateway, const std::string& bytes) {
+  const auto message = parsed<ModelInferRequest>(bytes);
+  InferCall call;
+  std::exception_ptr refusal;
+  try {
+    call = admit(gateway, message);
+  } catch (const RequestError&) {
+    refusal = std::current_exception();
+    if (message.id().size() <= kMaxIdBytes) call.format.id = message.id();
+    call.format.model_name = gateway.model_name();
   }
-
-  void start_request(size_t tag) {
-    try {
-      InferCall call = admit(gateway_, incoming_);
-      const Pace pace{call.format.stream};
-      remember(tag, std::move(call.format));
-      outbox().submit(tag, std::move(call.request), pace);
-    } catch (const std::exception& error) {
-      InferFormat format;
-      if (incoming_.id().size() <= kMaxIdBytes) format.id = incoming_.id();
-      format.model_name = gateway_.model_name();
-      remember(tag, std::move(format));
-      outbox().post_error(tag, error_of(status_of(error)));
-    }
-  }
-
-  void remember(size_t tag, InferFormat format) {
-    const std::lock_guard lock(mutex_);
-    formats_[tag] = std::move(format);
-  }
-
-  void on_letter(Outbox::Letter letter) override {
-    {
-      const std::lock_guard lock(mutex_);
-      outgoing_ = stream_messages(formats_.at(letter.tag), letter.update);
-      if (letter.update.last) formats_.erase(letter.tag);
-    }
-    StartWrite(&outgoing_.front());
-  }
-
-  void OnWriteDone(bool written) override {
-    outgoing_.pop_front();
-    if (written && !outgoing_.empty()) return StartWrite(&outgoing_.front());
-    after_write(written);
-  }
-
-  void finish(const grpc::Status& status) override {
-    {
-      const std::lock_guard lock(mutex_);
-      finished_ = true;
-    }
-    Finish(status);
-  }
-
-  Gateway& gateway_;
-  ModelInferRequest incoming_;
-  size_t requests_read_ = 0;
-  std::deque<ModelStreamInferResponse> outgoing_;
-  std::mutex mutex_;  // Reads and writes run side by side, and share what follows.
-  std::unordered_map<size_t, InferFormat> formats_;
-  bool finished_ = false;
-};
+  const Pace pace{call.format.stream};
+  return {std::move(call.request), pace,
+          [format = std::move(call.format)](const Update& update) mutable {
+            return stream_messages(format, update);
+          },
+          refusal};
+}
 
 void describe(const std::vector<TensorSpec>& specs,
               google::protobuf::RepeatedPtrField<ModelMetadataResponse::TensorMetadata>& tensors) {
@@ -157,92 +108,80 @@ Port& configure(Port& port, const TensorSpec& spec) {
   return port;
 }
 
-class KServeService : public GRPCInferenceService::CallbackService {
- public:
-  explicit KServeService(std::shared_ptr<Gateway> gateway) : gateway_(std::move(gateway)) {}
+std::string answer_live(const Gateway& /*gateway*/, const std::string& /*bytes*/) {
+  ServerLiveResponse response;
+  response.set_live(true);
+  return response.SerializeAsString();
+}
 
-  // Like every health probe, these two need no token.
-  grpc::ServerUnaryReactor* ServerLive(Context* context, const ServerLiveRequest* /*request*/,
-                                       ServerLiveResponse* response) override {
-    response->set_live(true);
-    return finish_now(*context, grpc::Status::OK);
-  }
+std::string answer_ready(const Gateway& gateway, const std::string& /*bytes*/) {
+  ServerReadyResponse response;
+  response.set_ready(gateway.serving());
+  return response.SerializeAsString();
+}
 
-  grpc::ServerUnaryReactor* ServerReady(Context* context, const ServerReadyRequest* /*request*/,
-                                        ServerReadyResponse* response) override {
-    response->set_ready(gateway_->serving());
-    return finish_now(*context, grpc::Status::OK);
-  }
+std::string answer_model_ready(const Gateway& gateway, const std::string& bytes) {
+  const auto request = parsed<ModelReadyRequest>(bytes);
+  ModelReadyResponse response;
+  response.set_ready(gateway.serving() && is_served(gateway, request.name(), request.version()));
+  return response.SerializeAsString();
+}
 
-  grpc::ServerUnaryReactor* ModelReady(Context* context, const ModelReadyRequest* request,
-                                       ModelReadyResponse* response) override {
-    return answer_now(*gateway_, *context, [&] {
-      response->set_ready(gateway_->serving() && is_served(*gateway_, request->name(), request->version()));
-    });
-  }
+std::string answer_server_metadata(const Gateway& /*gateway*/, const std::string& /*bytes*/) {
+  ServerMetadataResponse response;
+  response.set_name(kPlatform);
+  response.set_version(std::string(gorgon_version()));
+  response.add_extensions("model_configuration");
+  response.add_extensions("parameters");
+  return response.SerializeAsString();
+}
 
-  grpc::ServerUnaryReactor* ServerMetadata(Context* context, const ServerMetadataRequest* /*request*/,
-                                           ServerMetadataResponse* response) override {
-    return answer_now(*gateway_, *context, [&] {
-      response->set_name(kPlatform);
-      response->set_version(std::string(gorgon_version()));
-      response->add_extensions("model_configuration");
-      response->add_extensions("parameters");
-    });
-  }
+std::string answer_model_metadata(const Gateway& gateway, const std::string& bytes) {
+  const auto request = parsed<ModelMetadataRequest>(bytes);
+  require_model(gateway, request.name(), request.version());
+  ModelMetadataResponse response;
+  response.set_name(request.name());
+  response.add_versions(kModelVersion);
+  response.set_platform(kPlatform);
+  describe(kserve_inputs(), *response.mutable_inputs());
+  describe(kserve_outputs(), *response.mutable_outputs());
+  return response.SerializeAsString();
+}
 
-  grpc::ServerUnaryReactor* ModelMetadata(Context* context, const ModelMetadataRequest* request,
-                                          ModelMetadataResponse* response) override {
-    return answer_now(*gateway_, *context, [&] {
-      require_model(*gateway_, request->name(), request->version());
-      response->set_name(request->name());
-      response->add_versions(kModelVersion);
-      response->set_platform(kPlatform);
-      describe(kserve_inputs(), *response->mutable_inputs());
-      describe(kserve_outputs(), *response->mutable_outputs());
-    });
-  }
-
-  grpc::ServerUnaryReactor* ModelConfig(Context* context, const ModelConfigRequest* request,
-                                        ModelConfigResponse* response) override {
-    return answer_now(*gateway_, *context, [&] {
-      require_model(*gateway_, request->name(), request->version());
-      inference::ModelConfig& config = *response->mutable_config();
-      config.set_name(request->name());
-      config.set_platform(kPlatform);
-      config.set_backend(kPlatform);
-      config.mutable_model_transaction_policy()->set_decoupled(true);
-      for (const TensorSpec& spec : kserve_inputs())
-        configure(*config.add_input(), spec).set_optional(spec.optional);
-      for (const TensorSpec& spec : kserve_outputs()) configure(*config.add_output(), spec);
-    });
-  }
-
-  grpc::ServerUnaryReactor* ModelInfer(Context* context, const ModelInferRequest* request,
-                                       ModelInferResponse* response) override {
-    const auto format = std::make_shared<InferFormat>();
-    const auto read = [&] {
-      InferCall call = admit(*gateway_, *request);
-      *format = std::move(call.format);
-      return std::move(call.request);
-    };
-    return new UnaryCall(*gateway_, *context, read,
-                         [=](const Update& whole) { *response = infer_response(*format, whole); });
-  }
-
-  grpc::ServerBidiReactor<ModelInferRequest, ModelStreamInferResponse>* ModelStreamInfer(
-      Context* context) override {
-    return new InferStream(*gateway_, *context);
-  }
-
- private:
-  std::shared_ptr<Gateway> gateway_;
-};
+std::string answer_model_config(const Gateway& gateway, const std::string& bytes) {
+  const auto request = parsed<ModelConfigRequest>(bytes);
+  require_model(gateway, request.name(), request.version());
+  ModelConfigResponse response;
+  inference::ModelConfig& config = *response.mutable_config();
+  config.set_name(request.name());
+  config.set_platform(kPlatform);
+  config.set_backend(kPlatform);
+  config.mutable_model_transaction_policy()->set_decoupled(true);
+  for (const TensorSpec& spec : kserve_inputs())
+    configure(*config.add_input(), spec).set_optional(spec.optional);
+  for (const TensorSpec& spec : kserve_outputs()) configure(*config.add_output(), spec);
+  return response.SerializeAsString();
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> make_kserve_service(std::shared_ptr<Gateway> gateway) {
-  return std::make_unique<KServeService>(std::move(gateway));
+std::vector<Method> kserve_methods() {
+  using enum MethodKind;
+  const auto* infer = ModelInferRequest::descriptor();
+  return {
+      {"/inference.GRPCInferenceService/ServerLive", Probe, ServerLiveRequest::descriptor(), answer_live},
+      {"/inference.GRPCInferenceService/ServerReady", Probe, ServerReadyRequest::descriptor(), answer_ready},
+      {"/inference.GRPCInferenceService/ModelReady", Lookup, ModelReadyRequest::descriptor(),
+       answer_model_ready},
+      {"/inference.GRPCInferenceService/ServerMetadata", Lookup, ServerMetadataRequest::descriptor(),
+       answer_server_metadata},
+      {"/inference.GRPCInferenceService/ModelMetadata", Lookup, ModelMetadataRequest::descriptor(),
+       answer_model_metadata},
+      {"/inference.GRPCInferenceService/ModelConfig", Lookup, ModelConfigRequest::descriptor(),
+       answer_model_config},
+      {"/inference.GRPCInferenceService/ModelInfer", Generation, infer, nullptr, read_infer},
+      {"/inference.GRPCInferenceService/ModelStreamInfer", Stream, infer, nullptr, read_stream_infer},
+  };
 }
 
 }  // namespace gorgon::rpc

@@ -29,6 +29,13 @@ class OutboxTest : public testing::Test {
  protected:
   static constexpr size_t kCap = 1000;
 
+  OutboxTest() {
+    const auto call = std::make_shared<CallRecord>();
+    call->account = std::make_shared<Account>(Account{budget});
+    outbox = std::make_shared<Outbox>(service, call);
+    outbox->limit_unread(kCap);
+  }
+
   // "TAG:TEXT" or "end" goes to `read` when it comes.
   void ask() {
     outbox->next([this](std::optional<Outbox::Letter> letter) {
@@ -38,7 +45,8 @@ class OutboxTest : public testing::Test {
 
   using Texts = std::vector<std::string>;
   ManualService service;
-  std::shared_ptr<Outbox> outbox = std::make_shared<Outbox>(service, kCap);
+  std::shared_ptr<MemoryBudget> budget = std::make_shared<MemoryBudget>(100 * kCap);
+  std::shared_ptr<Outbox> outbox;
   Texts read;
 };
 
@@ -80,6 +88,15 @@ TEST_F(OutboxTest, OnlyOutputThatCouldHaveBeenReadCountsTowardsTheCap) {
   EXPECT_EQ(service.cancelled.size(), 2);
   ask();
   EXPECT_EQ(read, (Texts{"0:" + large, "0:" + large, "0:" + large, "end"}));
+}
+
+TEST_F(OutboxTest, AnAnswerThatOutgrowsTheBudgetEndsItsCallAndGivesAllBack) {
+  outbox->submit(0, {}, Pace::Whole);
+  service.send(0, std::string(70 * kCap, 'x'));
+  EXPECT_EQ(budget->used(), 70 * kCap);
+  service.send(0, std::string(6 * kCap, 'x'));
+  EXPECT_EQ(outbox->close_reason().value().code(), ErrorCode::InvalidArgument);
+  EXPECT_EQ(budget->used(), 0);
 }
 
 TEST_F(OutboxTest, DestroyingItCancelsOpenRequestsAndIgnoresTheirLastUpdates) {

@@ -113,7 +113,7 @@ def test_1000_streams_at_once_finish_whole(server, stub, reference):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     wait_until_idle(stub)
     # This request fills the batch, so that all the streams are open before the first one ends.
-    blocker = stub.GenerateStream(request(**ENDLESS))
+    blocker = stub.GenerateStream(request(**ENDLESS, priority=-1))
     next(blocker)
     connections = [http.client.HTTPConnection(server.http) for _ in range(1000)]
     body = json.dumps({"prompt": PROMPT, **SEEDED, "max_tokens": 8, "stream": True, "return_token_ids": True})

@@ -18,7 +18,7 @@ def test_sigusr1_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags)
     with gorgon.serve(*flags, ranks=2) as server, clients.channel(server.grpc) as channel:
         own = clients.pb_grpc.GorgonStub(channel)
         # The blocker keeps the others queued, and the server draining, until the test lets go.
-        blocker = own.GenerateStream(request(**ENDLESS))
+        blocker = own.GenerateStream(request(**ENDLESS, priority=-1))
         next(blocker)
         queued = own.GenerateStream(request(**SEEDED))
         with connect(server.http) as client:
