@@ -2,7 +2,7 @@
 
 namespace gorgon {
 
-// Each factory is defined in cli/NAME_command.cpp.
+// Each factory is defined in cli/commands/NAME_command.cpp.
 
 std::unique_ptr<Command> make_serve_command();
 std::unique_ptr<Command> make_generate_command();
@@ -16,6 +16,7 @@ std::unique_ptr<Command> make_train_heads_command();
 std::unique_ptr<Command> make_tune_tree_command();
 std::unique_ptr<Command> make_bench_command();
 std::unique_ptr<Command> make_plan_command();
+std::unique_ptr<Command> make_check_command();
 
 std::vector<CommandEntry> command_table() {
   return {
@@ -31,6 +32,7 @@ std::vector<CommandEntry> command_table() {
       {"tune-tree", "Find the fastest tree for your prompts and hardware", make_tune_tree_command},
       {"bench", "Time steps, prefill, throughput or collectives", make_bench_command},
       {"plan", "Show each rank's memory and KV capacity, from the config alone", make_plan_command},
+      {"check", "Test the ranks, their links and their exchange, with no model", make_check_command},
   };
 }
 

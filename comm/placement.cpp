@@ -55,12 +55,18 @@ std::vector<Resources> gather_resources(World& world, const std::vector<std::str
   const auto nodes = world.all_gather(own_node());
   const auto cpu_lists = gather_lists(world, own_cpus());
   const auto quotas = gather_lists<double>(world, {own_cpu_quota()});
+  const auto node_cpus = gather_lists<int>(world, {static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))});
   const auto gpu_lists = gather_lists(world, gpus);
   std::vector<Resources> ranks(world.size());
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    ranks[rank] = {nodes[rank], cpu_lists[rank], quotas[rank].front(), gpu_lists[rank]};
+    ranks[rank] = {nodes[rank], cpu_lists[rank], quotas[rank].front(), gpu_lists[rank],
+                   node_cpus[rank].front()};
   }
   return ranks;
+}
+
+bool on_one_node(const std::vector<Resources>& ranks) {
+  return std::ranges::count(ranks, ranks.front().node, &Resources::node) == std::ssize(ranks);
 }
 
 CpuShare cpu_share(const std::vector<Resources>& ranks, int rank) {

@@ -14,10 +14,13 @@ struct Resources {
   std::vector<int> cpus;          // Its affinity.
   double cpu_quota = 0;           // The cores that its container may keep busy. 0: no limit.
   std::vector<std::string> gpus;  // UUIDs of the cards that it sees, by CUDA's numbering.
+  int node_cpus = 0;
 };
 
 // Every rank's, given this rank's cards.
 std::vector<Resources> gather_resources(World& world, const std::vector<std::string>& gpus);
+
+bool on_one_node(const std::vector<Resources>& ranks);
 
 struct CpuShare {
   int threads = 1;

@@ -44,6 +44,19 @@ std::vector<std::string> World::all_gather(const std::string& bytes) {
   return parts;
 }
 
+std::string World::first_failure(const std::function<void()>& work) {
+  std::string message;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    message = "rank " + std::to_string(rank()) + ": " + error.what();
+  }
+  for (std::string& outcome : all_gather(message)) {
+    if (!outcome.empty()) return std::move(outcome);
+  }
+  return {};
+}
+
 void World::together(const std::function<void()>& work) {
   constexpr char kBadInput = 2;
   std::string outcome;  // Empty, or the exit code and then the message.

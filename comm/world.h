@@ -33,6 +33,10 @@ class World {
   // such rank's error on all of them.
   void together(const std::function<void()>& work);
 
+  // The same for work that the job can do without: returns the first error's message on all ranks, or
+  // nothing.
+  std::string first_failure(const std::function<void()>& work);
+
   // Whether together() has thrown, so that every rank is on its way out for the same reason.
   bool agreed_to_fail() const { return agreed_to_fail_; }
 

@@ -71,6 +71,14 @@ struct RotateArgs {
   KvLayer kv;
 };
 
+// On a GPU, room for unnormalized results: one part for each row and query head, or for each of their splits.
+struct AttentionScratch {
+  float* values = nullptr;  // head_dim for each part.
+  void* sums = nullptr;     // Two floats for each.
+  int64_t parts = 0;
+  void* unquantized = nullptr;  // A 16-bit `out`.
+};
+
 // Softmax attention, scaled by head_dim^-1/2, for `row_range`, which holds the rows of `segment_range`
 // and perhaps padding. Query head h reads KV head h / (query_heads / kv_heads).
 struct AttentionArgs {
@@ -84,7 +92,7 @@ struct AttentionArgs {
   int longest_segment = 0;              // A bound on the rows of any one of them.
   const Rotation* rotations = nullptr;  // For sinks.
   KvLayer kv;
-  bool spans_only = false;  // A promise that no row is padding, or has sinks or a tail.
+  AttentionScratch scratch;
   Matrix next_weight = {};  // A hint: what multiplies `out`, and could be fetched meanwhile.
 };
 

@@ -24,6 +24,16 @@ Matrix Arena::matrix(int rows, int cols, DType dtype) {
   return made;
 }
 
+AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, Arena& arena) {
+  // Only steps of few blocks split, with up to 128 queries in each.
+  constexpr int64_t kSplitQueries = 48 * 128;
+  constexpr int kMostSplits = 16;
+  const int64_t queries = int64_t{rows} * query_heads;
+  const int64_t parts = std::max(queries, std::min(queries, kSplitQueries) * kMostSplits);
+  return {arena.array<float>(parts * head_dim), arena.array<float>(2 * parts), parts,
+          arena.array<uint16_t>(queries * head_dim)};
+}
+
 std::vector<float> read_matrix(Backend& backend, const Matrix& matrix) {
   const auto stored = read_array(backend, matrix.row(0), matrix.rows * matrix.row_bytes());
   const auto scales = matrix.scales != nullptr ? read_array(backend, matrix.scales, matrix.rows)

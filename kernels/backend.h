@@ -63,12 +63,10 @@ class Backend {
   virtual bool replay(uint64_t key, const std::function<void()>& work) = 0;
   virtual void forget_recordings() noexcept {}
   // Runs `work` once. Like recorded work, it may write no weight, so its operators can start early.
-  virtual void overlap(const std::function<void()>& work) { work(); }
+  // Profilers show it as an NVTX range of that name.
+  virtual void overlap(const char* /*name*/, const std::function<void()>& work) { work(); }
   // Runs `work` once, and does now what its products would do on first meeting up to `rows` rows.
   virtual void rehearse(int /*rows*/, const std::function<void()>& work) { work(); }
-
-  // Sizes the backend's own scratch memory for attention over this many rows.
-  virtual void reserve_attention(int rows, int query_heads, int head_dim) = 0;
 
   // out[r] = table[token - first_token] for row r's token, or zeros if another rank holds it.
   virtual void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) = 0;
@@ -117,6 +115,8 @@ class Arena {
   std::vector<Buffer> buffers_;
   size_t total_bytes_ = 0;
 };
+
+AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, Arena& arena);
 
 // These wait for the backend, so they serve loading, tools and tests. Values are dense, row by row.
 std::vector<float> read_matrix(Backend& backend, const Matrix& matrix);

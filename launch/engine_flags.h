@@ -10,6 +10,7 @@
 namespace gorgon {
 
 enum class Device { Auto, Cuda, Cpu };
+enum class ExchangeChoice { Auto, Peer, Nccl };
 
 // The flags of every command that runs a model, as the user gave them. A Rank resolves them.
 struct EngineFlags {
@@ -20,10 +21,12 @@ struct EngineFlags {
   std::optional<std::vector<DrafterKind>> drafters;  // Unset: n-grams, after Medusa if there are heads.
 
   Device device = Device::Auto;
-  bool deterministic = false;
-  int threads = 0;            // For each CPU rank. 0: its share of the cores.
-  double step_timeout = 300;  // Seconds. 0: none.
-  int max_input_length = 0;   // Commands that declare it cut prompts to this many tokens. 0: no cut.
+  ExchangeChoice exchange = ExchangeChoice::Auto;
+  std::optional<bool> deterministic;  // Unset: if the device can.
+  int threads = 0;                    // For each CPU rank. 0: its share of the cores.
+  double step_timeout = 300;          // Seconds. 0: none.
+  int max_input_length = 0;           // Commands that declare it cut prompts to this many tokens. 0: no cut.
+  int least_exchange_rows = 0;        // For commands that later start workers with larger steps.
 
   WorkerOptions worker;  // Without model, heads, drafters and ranks_on_device.
   EngineOptions engine;  // Without end_tokens. An empty model_name stands for `model`.

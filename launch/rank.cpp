@@ -1,9 +1,10 @@
 #include "launch/rank.h"
 
 #include "comm/watchdog.h"
-#include "launch/rank_device.h"
+#include "launch/rank_exchange.h"
 #include "launch/rank_identity.h"
 #include "launch/worker_defaults.h"
+#include "worker/capacity.h"
 #include "worker/memory_fit.h"
 
 namespace gorgon {
@@ -23,23 +24,37 @@ Rank::Rank(World& world, EngineFlags flags) : world_(&world), flags_(std::move(f
   });
 
   RankDevice device = open_rank_device(world, flags_);
-  backend_ = std::move(device.backend);
-  collectives_ = std::move(device.collectives);
   worker_options_.ranks_on_device = device.ranks_on_device;
-  require_identical_ranks(world, worker_options_, *backend_);
+  require_identical_ranks(world, worker_options_, *device.backend, flags_.exchange);
+  ExchangeShape shape;
+  world.together([&] {
+    const bool gpu = device.backend->is_gpu();
+    const StepLimits limits = choose_limits(worker_options_, config_, gpu);
+    shape = {std::max({limits.max_rows, limits.max_sampled_rows, flags_.least_exchange_rows}),
+             config_.hidden_size, choose_precision(worker_options_, config_, gpu).activations};
+  });
+  RankExchange exchange = connect_ranks(world, device, flags_.exchange, shape);
+  backend_ = std::move(device.backend);
+  collectives_ = std::move(exchange.collectives);
+  exchange_ = exchange.name;
 }
 
 std::unique_ptr<Worker> Rank::start_worker(const WorkerOptions& options) const {
   std::unique_ptr<Worker> worker;
+  // Ranks that share a device must all have freed what they are done with, before any looks at it.
+  world_->together([] {});
   world_->together([&] { require_fit(options, world_->size(), *backend_); });
   world_->together([&] { worker = std::make_unique<Worker>(options, *backend_, *collectives_); });
   const Watchdog::Deadline deadline(world_->watchdog(), "warming up", kStartUpSeconds);
+  collectives_->set_patience(kStartUpSeconds);
   try {
     worker->start();
   } catch (const std::exception& error) {
     world_->watchdog().fail(error);  // Before the worker is torn down, which may wait for other ranks.
     throw;
   }
+  // Just ahead of the watchdog, which could not say which rank is late.
+  collectives_->set_patience(0.9 * flags_.step_timeout);
   return worker;
 }
 

@@ -20,6 +20,7 @@ class Rank {
   World& world() const { return *world_; }
   Backend& backend() const { return *backend_; }
   Collectives& collectives() const { return *collectives_; }
+  const std::string& exchange() const { return exchange_; }  // Its name.
   const EngineFlags& flags() const { return flags_; }
   const ModelConfig& config() const { return config_; }
   // Complete: with folders for hub names, and the default heads and drafter.
@@ -35,7 +36,8 @@ class Rank {
   ModelConfig config_;
   WorkerOptions worker_options_;
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Collectives> collectives_;
+  std::shared_ptr<Collectives> collectives_;
+  std::string exchange_;
 };
 
 }  // namespace gorgon

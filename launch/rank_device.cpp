@@ -3,16 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <thread>
 
-#include "comm/collectives/mpi_collectives.h"
-#include "comm/collectives/nccl_collectives.h"
-#include "comm/collectives/ordered_collectives.h"
-#include "comm/collectives/solo_collectives.h"
 #include "comm/link.h"
-#include "comm/placement.h"
-#include "comm/watchdog.h"
+#include "comm/problems.h"
 #include "core/errors.h"
 #include "core/io/log.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -20,12 +13,6 @@
 
 namespace gorgon {
 namespace {
-
-#ifdef GORGON_HAS_CUDA
-constexpr bool kHasCuda = true;
-#else
-constexpr bool kHasCuda = false;
-#endif
 
 struct Cards {
   std::vector<std::string> uuids;
@@ -46,31 +33,16 @@ Cards usable_cards(const EngineFlags& flags) {
 
 void open_cpu(RankDevice& device, World& world, const EngineFlags& flags, const CpuShare& share) {
   const int threads = flags.threads > 0 ? flags.threads : share.threads;
-  const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  if (std::getenv("OMPI_MCA_orte_bound_at_launch") != nullptr && share.threads == 1 &&
-      cores >= 2 * share.ranks_on_node) {
-    log::warn("mpirun has bound each rank to one core; `mpirun --bind-to none` lets ranks use them all");
-  }
   world.together([&] { device.backend = make_cpu_backend(threads); });
   device.ranks_on_device = share.ranks_on_node;
-  if (world.size() > 1) device.collectives = make_mpi_collectives(*device.backend, world);
 }
 
 void open_gpu(RankDevice& device, World& world, const EngineFlags& flags, const GpuShare& share) {
   if constexpr (kHasCuda) {
-    if (share.any_shared)
-      log::warn("there are more ranks than GPUs; ranks that share one take turns, which is slow");
     world.together([&] { device.backend = make_cuda_backend(share.device, flags.deterministic); });
     device.ranks_on_device = share.ranks_on_device;
-    if (world.size() == 1) return;
-    world.together(nccl_version);
-    const Watchdog::Deadline deadline(world.watchdog(), "connecting the GPUs", kStartUpSeconds);
-    const auto broadcast = [&world](void* data, size_t bytes) { world.broadcast(data, bytes); };
-    device.collectives =
-        make_nccl_collectives(*device.backend, {world.rank(), world.size(), share.any_shared, broadcast});
-    if (flags.deterministic) {
-      device.collectives = make_ordered_collectives(*device.backend, std::move(device.collectives));
-    }
+    if (!flags.deterministic && !device.backend->deterministic())
+      log::warn("answers may vary with the batch and the tree: exact arithmetic needs a Hopper GPU");
   }
 }
 
@@ -97,7 +69,8 @@ RankDevice open_rank_device(World& world, const EngineFlags& flags) {
   } else {
     open_cpu(device, world, flags, cpus);
   }
-  if (world.size() == 1) device.collectives = std::make_unique<SoloCollectives>(*device.backend);
+  device.ranks = ranks;
+  for (const Problem& problem : placement_problems(ranks)) log::warn(problem.text());
 
   const bool fell_back = !on_gpu && flags.device == Device::Auto;
   log::info(fmt::format("{} rank{} on {}{}", world.size(), world.size() == 1 ? "" : "s",

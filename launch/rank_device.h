@@ -1,24 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
-#include "comm/collectives/collectives.h"
-#include "comm/world.h"
+#include "comm/placement.h"
 #include "kernels/backend.h"
 #include "launch/engine_flags.h"
 
 namespace gorgon {
 
-// Connecting and warming up may take this much longer than --step-timeout allows a step.
-inline constexpr double kStartUpSeconds = 300;
+#ifdef GORGON_HAS_CUDA
+inline constexpr bool kHasCuda = true;
+#else
+inline constexpr bool kHasCuda = false;
+#endif
 
 struct RankDevice {
   std::unique_ptr<Backend> backend;
-  std::unique_ptr<Collectives> collectives;
   int ranks_on_device = 1;
+  std::vector<Resources> ranks;
 };
 
-// Picks this rank's card or cores, and connects it to the others. Every rank calls it together.
+// Picks this rank's card or cores, and warns of a bad placement. Every rank calls it together.
 RankDevice open_rank_device(World& world, const EngineFlags& flags);
 
 }  // namespace gorgon

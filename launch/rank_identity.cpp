@@ -71,13 +71,15 @@ std::string settings_of(const WorkerOptions& options, const Backend& backend) {
 
 }  // namespace
 
-void require_identical_ranks(World& world, const WorkerOptions& options, const Backend& backend) {
+void require_identical_ranks(World& world, const WorkerOptions& options, const Backend& backend,
+                             ExchangeChoice exchange) {
   if (world.size() == 1) return;
   const std::vector<std::pair<const char*, std::function<std::string()>>> traits{
       {"version of Gorgon", [] { return GORGON_VERSION; }},
       {"model", [&] { return fingerprint(options.model); }},
       {"set of heads", [&] { return fingerprint(options.heads); }},
-      {"set of engine flags", [&] { return settings_of(options, backend); }},
+      {"set of engine flags",
+       [&] { return fmt::format("{} {}", settings_of(options, backend), static_cast<int>(exchange)); }},
   };
   for (const auto& trait : traits) {
     std::string own;

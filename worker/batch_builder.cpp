@@ -10,6 +10,7 @@ namespace gorgon {
 namespace {
 
 constexpr int kChangesPerLaunch = 4096;
+constexpr int kChainRowUnit = 16;
 
 // Exact up to 8, then at most an eighth more, in multiples of 8: tensor cores take rows by eights anyway.
 int rounded_size(int size, int capacity) {
@@ -94,39 +95,53 @@ void BatchBuilder::change_pages(const StepPlan& plan, const KvCache& cache) {
 }
 
 RowBatch BatchBuilder::place(const std::vector<Segment>& segments, bool round_sizes) {
-  RowBatch batch;
-  std::vector<PlacedSegment> placed;
-  PlacedSegment next{{.rows = 0, .sampled_rows = 0}};
-  for (const Segment& segment : segments) {
-    placed.push_back({segment, next.first_row, next.first_sampled, next.first_draft_logits});
-    next.first_row += segment.rows;
-    next.first_sampled += segment.sampled_rows;
-    next.first_draft_logits += segment.draft_logit_rows;
-    SegmentGroup& group = segment.kind == SegmentKind::Tree ? batch.trees : batch.chains;
-    group.longest = std::max(group.longest, segment.rows);
-    group.segments.end = static_cast<int>(placed.size());
-    group.rows.end = next.first_row;
-  }
-  if (placed.empty() || std::ssize(placed) > limits_.slot_count || next.first_row > limits_.max_rows) {
-    throw std::logic_error("a plan is empty, or passes the step limits");
-  }
-  batch.sampled_count = next.first_sampled;
+  RowBatch batch = lay_out(segments, round_sizes);
+  if (round_sizes && !fits(batch)) batch = lay_out(segments, false);
+  if (segments.empty() || !fits(batch)) throw std::logic_error("a plan is empty, or passes the step limits");
+  // Most steps repeat the one before, and an upload would be a gap between them.
+  if (placed_ != uploaded_) upload(segments_, placed_.data(), placed_.size());
+  uploaded_ = placed_;
+  return batch;
+}
 
+bool BatchBuilder::fits(const RowBatch& batch) const {
+  return batch.segment_count() <= limits_.slot_count && batch.row_count() <= limits_.max_rows &&
+         (!batch.rounded || batch.sampled_count <= limits_.max_sampled_rows);
+}
+
+RowBatch BatchBuilder::lay_out(const std::vector<Segment>& segments, bool round_sizes) {
+  placed_.clear();
+  PlacedSegment next{{.rows = 0, .sampled_rows = 0}};
+  const auto add_group = [&](SegmentKind kind) {
+    SegmentGroup group{{static_cast<int>(placed_.size()), 0}, {next.first_row, 0}};
+    for (const Segment& segment : segments) {
+      if (segment.kind != kind) continue;
+      placed_.push_back({segment, next.first_row, next.first_sampled, next.first_draft_logits});
+      next.first_row += segment.rows;
+      next.first_sampled += segment.sampled_rows;
+      next.first_draft_logits += segment.draft_logit_rows;
+      group.longest = std::max(group.longest, segment.rows);
+    }
+    group.segments.end = static_cast<int>(placed_.size());
+    group.rows.end = next.first_row;
+    return group;
+  };
+
+  RowBatch batch{rows_, segment_infos_, sampled_sources_, add_group(SegmentKind::Tree), {}, 0, round_sizes};
+  int padding = 0;
   if (round_sizes) {
     batch.trees.segments.end = rounded_size(batch.trees.segments.end, limits_.slot_count);
-    batch.trees.rows.end = batch.sampled_count =
-        rounded_size(batch.sampled_count, std::min(limits_.max_sampled_rows, limits_.max_rows));
-    placed.resize(batch.trees.segments.end, next);
+    placed_.resize(batch.trees.segments.end, next);
+    padding =
+        rounded_size(next.first_row, std::min(limits_.max_sampled_rows, limits_.max_rows)) - next.first_row;
+    batch.trees.rows.end = next.first_row += padding;
   }
-  batch.chains.segments = {batch.trees.segments.end, static_cast<int>(placed.size())};
-  batch.chains.rows = {batch.trees.rows.end, std::max(batch.trees.rows.end, next.first_row)};
-  batch.chains.spans_only = !backend_->deterministic() && limits_.sink_tokens == 0;
-  batch.rows = rows_;
-  batch.segments = segment_infos_;
-  batch.sampled_sources = sampled_sources_;
-  // Most steps repeat the one before, and an upload would be a gap between them.
-  if (placed != placed_) upload(segments_, placed.data(), placed.size());
-  placed_ = std::move(placed);
+  batch.chains = add_group(SegmentKind::Chain);
+  if (round_sizes && batch.chains.rows.size() > 0) {
+    batch.chains.rows.end = round_up(batch.chains.rows.end, kChainRowUnit);
+    batch.chains.longest = batch.chains.rows.size();
+  }
+  batch.sampled_count = next.first_sampled + padding;
   return batch;
 }
 

@@ -14,7 +14,7 @@ class BatchBuilder {
   BatchBuilder(const StepLimits& limits, Arena& arena);
 
   // Applies the plan's admissions and page changes, and uploads its segments. With `round_sizes`, the
-  // batch is padded to one of few sizes, so that a recording of it serves many plans.
+  // batch is padded to one of few sizes if the limits allow, so that a recording of it serves many plans.
   RowBatch stage(const StepPlan& plan, const KvCache& cache, bool round_sizes);
 
   // Queues the work that fills the staged batch's rows. It uploads nothing, so it can be recorded.
@@ -29,6 +29,8 @@ class BatchBuilder {
   void admit(const Admission& admission);
   void change_pages(const StepPlan& plan, const KvCache& cache);
   RowBatch place(const std::vector<Segment>& segments, bool round_sizes);
+  RowBatch lay_out(const std::vector<Segment>& segments, bool round_sizes);
+  bool fits(const RowBatch& batch) const;
 
   template <class Element>
   void upload(Element* target, const Element* host, size_t count) {
@@ -38,7 +40,8 @@ class BatchBuilder {
   Backend* backend_;
   StepLimits limits_;
   std::vector<SamplerSettings> samplers_;  // The host's copy.
-  std::vector<PlacedSegment> placed_;      // Likewise, of `segments_`.
+  std::vector<PlacedSegment> uploaded_;    // Likewise, of `segments_`.
+  std::vector<PlacedSegment> placed_;
   SlotTable table_;
   PageEdit* edits_;
   PageCopy* copies_;

@@ -27,7 +27,6 @@ class IdleBackend : public Backend {
   double seconds_between(Mark /*earlier*/, Mark /*later*/) override { return 0; }
   void synchronize() override {}
   bool replay(uint64_t /*key*/, const std::function<void()>& /*work*/) override { return false; }
-  void reserve_attention(int /*rows*/, int /*query_heads*/, int /*head_dim*/) override {}
   void embed(const Matrix& /*table*/, TokenId /*first_token*/, const RowInfo* /*rows*/,
              const Matrix& /*out*/) override {}
   void add_norm(const NormArgs& /*args*/) override {}

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 #include <thread>
+#include <unordered_map>
 
 #include "worker/capacity.h"
 #include "worker/drafters/make_drafters.h"
@@ -14,6 +15,10 @@ namespace {
 
 // Longer steps hide the loading of a kernel.
 constexpr int kRehearsedRows = 1024;
+constexpr int kMostRecordedPromptRows = 128;
+constexpr int kMostRecordedChains = 4;
+// A shape with prompt rows may never come again, and recording costs several launches.
+constexpr int kSightingsBeforeRecording = 3;
 
 struct PendingStep {
   std::vector<Segment> segments;
@@ -24,11 +29,25 @@ struct PendingStep {
   bool recorded = false;
 };
 
-// Everything that decides which operators the forward pass over trees queues.
+// Prompts come in every size, and a long one hides its launches.
+bool has_few_prompt_rows(const StepPlan& plan) {
+  int rows = 0;
+  int chains = 0;
+  for (const Segment& segment : plan.segments) {
+    if (segment.kind == SegmentKind::Tree) continue;
+    rows += segment.rows;
+    chains += std::max(segment.sampled_rows, 1);
+  }
+  return rows <= kMostRecordedPromptRows && chains <= kMostRecordedChains;
+}
+
+// Everything that decides which operators the forward pass over a rounded batch queues.
 uint64_t recording_key(const RowBatch& batch) {
   uint64_t key = 0;
-  for (const int size : {batch.row_count(), batch.segment_count(), batch.trees.longest})
-    key = key << 16 | size;
+  for (const int size : {batch.trees.rows.size(), batch.trees.segments.size()}) key = key << 16 | size;
+  for (const int size : {batch.trees.longest, batch.chains.rows.size(), batch.chains.segments.size(),
+                         batch.sampled_count - batch.trees.rows.size()})
+    key = key << 8 | size;
   return key;
 }
 
@@ -83,9 +102,17 @@ struct Worker::State {
   std::unique_ptr<KvCache> cache;
   std::deque<PendingStep> pending;
   int next_readback = 0;
+  std::unordered_map<uint64_t, int> sightings;
 
   State(WorkerOptions worker_options, Backend& device, Collectives& ranks)
       : options(std::move(worker_options)), backend(device), collectives(ranks) {}
+
+  bool worth_recording(const RowBatch& batch) {
+    if (!batch.rounded || batch.chains.rows.size() == 0) return batch.rounded;
+    int& count = sightings[recording_key(batch)];
+    count = std::min(count + 1, kSightingsBeforeRecording);
+    return count == kSightingsBeforeRecording;
+  }
 
   size_t drafters_need(size_t DrafterNeeds::*bytes) const {
     size_t total = 0;
@@ -135,9 +162,8 @@ void Worker::submit(const StepPlan& plan) {
   step.readback = state.next_readback;
   state.next_readback = (state.next_readback + 1) % Verifier::kReadbacks;
 
-  // Prompts come in every size, and are long enough to hide their launches.
-  const bool replays = state.backend.is_gpu() && plan.segments.back().kind == SegmentKind::Tree;
-  const RowBatch batch = state.builder.stage(plan, *state.cache, replays);
+  const RowBatch batch =
+      state.builder.stage(plan, *state.cache, state.backend.is_gpu() && has_few_prompt_rows(plan));
   const SamplingNeeds needs = state.verifier.stage(plan);
   for (const Segment& segment : plan.segments) step.samplers.push_back(state.builder.sampler(segment.slot));
 
@@ -146,19 +172,23 @@ void Worker::submit(const StepPlan& plan) {
     state.model.forward(batch, *state.cache, state.taps);
     for (const auto& drafter : state.drafters) drafter->follow(batch);
   };
-  if (replays) {
+  if (state.worth_recording(batch)) {
     step.recorded = state.backend.replay(recording_key(batch), forward);
   } else {
-    state.backend.overlap(forward);
+    state.backend.overlap("forward", forward);
   }
   // These are few launches. In the recording, each sampling option and draft size would need its own.
-  state.backend.overlap([&] {
-    DraftContext verified =
+  DraftContext verified;
+  state.backend.overlap("verify", [&] {
+    verified =
         state.verifier.verify(batch, state.model.hidden(batch), state.model.lm_head(), *state.cache, needs);
-    if (plan.draft_nodes == 1 || batch.sampled_count == 0) return;
-    verified.nodes = plan.draft_nodes;
-    for (const auto& drafter : state.drafters) drafter->propose(verified);
   });
+  verified.nodes = plan.draft_nodes;
+  if (plan.draft_nodes > 1 && batch.sampled_count > 0) {
+    state.backend.overlap("draft", [&] {
+      for (const auto& drafter : state.drafters) drafter->propose(verified);
+    });
+  }
   state.verifier.start_readback(step.readback, batch, needs);
   step.finished = state.backend.mark();
 }
@@ -172,6 +202,7 @@ StepResult Worker::collect() {
     state.collectives.check();
     std::this_thread::yield();
   }
+  state.collectives.check();
   return {state.verifier.results(step.readback, step.segments, step.samplers),
           state.backend.seconds_between(step.started, step.finished), step.recorded};
 }

@@ -4,6 +4,7 @@
 #include "comm/collectives/solo_collectives.h"
 #include "core/io/report.h"
 #include "launch/with_engine.h"
+#include "tools/bench/exchange_timing.h"
 #include "tools/bench/step_costs.h"
 #include "tools/bench/step_timing.h"
 #include "worker/capacity.h"
@@ -35,9 +36,11 @@ class BenchCommand : public Command {
     if (share_of_ > 1 && invocation.world.size() > 1) throw InputError("--share-of runs on one rank");
     if (flags_.worker.random_weights && !flags_.drafters) flags_.drafters = {DrafterKind::Medusa};
     flags_.engine.fixed_tree = true;
+    if (collectives_) flags_.least_exchange_rows = kMostTimedRows;
     const Rank rank(invocation.world, flags_);
     Report report;
     report.add("device", rank.backend().device_name()).add("ranks", invocation.world.size());
+    report.add("deterministic", rank.backend().deterministic()).add("exchange", rank.exchange());
     if (collectives_) {
       time_collectives(rank, report);
     } else {
@@ -74,20 +77,16 @@ class BenchCommand : public Command {
   }
 
   static void time_collectives(const Rank& rank, Report& report) {
-    constexpr int kMostRows = 2048;
     const DType dtype =
         choose_precision(rank.worker_options(), rank.config(), rank.backend().is_gpu()).activations;
-    Arena arena(rank.backend());
-    const Matrix matrix =
-        summed_matrix(kMostRows, rank.config().hidden_size, dtype, arena, rank.collectives());
+    const int width = rank.config().hidden_size;
     std::vector<Report> sizes;
-    for (const int rows : {1, 16, 64, 256, kMostRows}) {
-      const double seconds = time_all_reduce(rank.backend(), rank.collectives(), matrix.first(rows));
+    for (const ExchangeTime& time : time_exchange(rank.backend(), rank.collectives(), width, dtype)) {
       Report& size = sizes.emplace_back();
-      size.add("rows", rows)
-          .add("bytes", static_cast<int64_t>(rows * matrix.row_bytes()))
-          .add("microseconds", 1e6 * seconds);
-      size.add("per_step_ms", 1e3 * seconds * (2 * rank.config().layer_count + 1));
+      size.add("rows", time.rows).add("bytes", time.rows * padded_stride(width, dtype) * size_of(dtype));
+      size.add("microseconds", 1e6 * time.sum_seconds);
+      size.add("per_step_ms", 1e3 * time.sum_seconds * (2 * rank.config().layer_count + 1));
+      size.add("with_norm_microseconds", 1e6 * time.sum_and_norm_seconds);
     }
     report.add("all_reduce", sizes);
   }

@@ -99,6 +99,9 @@ class TrainHeads : public Command {
     catch_stop_signals();
     World& world = invocation.world;
     if (flags_.worker.medusa_heads > 0) training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
+    // Heads gain nothing from exact rounding, and cuBLASLt suits training's shapes.
+    flags_.deterministic = flags_.deterministic.value_or(false);
+    flags_.least_exchange_rows = kGpuPrefillRows;
     const Rank rank(world, flags_);
     const HeadFolder folder(output_, flags_.model, rank.config());
     world.together([&] {

@@ -52,8 +52,7 @@ void declare_speculation(EngineFlags& flags, OptionTable& options) {
 
 void declare_placement(EngineFlags& flags, OptionTable& options) {
   options.group("Placement and precision");
-  options.add_choice("device", flags.device,
-                     {{"auto", Device::Auto}, {"cuda", Device::Cuda}, {"cpu", Device::Cpu}}, "Where to run");
+  declare_devices(options, flags);
   Choices<std::optional<DType>> dtypes{
       {"auto", std::nullopt}, {"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}};
   options.add_choice("dtype", flags.worker.dtype, dtypes, "The type of weights and activations");
@@ -61,7 +60,6 @@ void declare_placement(EngineFlags& flags, OptionTable& options) {
                      "Quantize the weights as they load");
   dtypes.emplace_back("fp8", DType::FP8);
   options.add_choice("kv-dtype", flags.worker.kv_dtype, dtypes, "The type of the KV cache");
-  options.add("deterministic", flags.deterministic, "Bit-identical results on CUDA too");
   options.add("threads", flags.threads, "Threads for each CPU rank (default: its share of the cores)")
       .at_least(1)
       .at_most(1024);
@@ -99,6 +97,17 @@ void declare_engine(OptionTable& options, EngineFlags& flags) {
   declare_placement(flags, options);
   declare_capacity(flags, options);
   options.group("Options");
+}
+
+void declare_devices(OptionTable& options, EngineFlags& flags) {
+  options.add_choice("device", flags.device,
+                     {{"auto", Device::Auto}, {"cuda", Device::Cuda}, {"cpu", Device::Cpu}}, "Where to run");
+  options.add_choice(
+      "exchange", flags.exchange,
+      {{"auto", ExchangeChoice::Auto}, {"peer", ExchangeChoice::Peer}, {"nccl", ExchangeChoice::Nccl}},
+      "How GPU ranks sum; peer fails where auto falls back");
+  options.add("deterministic", flags.deterministic,
+              "Bit-identical results whatever the batch or tree (default: where the device can)");
 }
 
 void declare_max_input_length(OptionTable& options, EngineFlags& flags) {

@@ -9,6 +9,9 @@ namespace gorgon {
 // none; a Rank asks for it.
 void declare_engine(OptionTable& options, EngineFlags& flags);
 
+// Just --device, --exchange and --deterministic.
+void declare_devices(OptionTable& options, EngineFlags& flags);
+
 void declare_max_input_length(OptionTable& options, EngineFlags& flags);
 
 }  // namespace gorgon

@@ -125,7 +125,9 @@ class OptionTable {
       option.store = [&watched, &changed_by, &option, store = option.store](const std::string& text) {
         const auto before = std::make_unique<Watched>(watched);
         store(text);
-        if (changed_by.empty() && watched != *before) changed_by = option.name;
+        bool asks = true;  // A switch that is turned off asks for nothing.
+        if (option.arity == Option::Arity::Switch) parse_value(text, asks);
+        if (asks && changed_by.empty() && watched != *before) changed_by = option.name;
       };
     }
   }

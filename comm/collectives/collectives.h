@@ -6,6 +6,15 @@
 
 namespace gorgon {
 
+// The largest matrix that a step sums.
+struct ExchangeShape {
+  int rows = 0;
+  int width = 0;
+  DType dtype = DType::BF16;
+
+  size_t bytes() const { return Arena::matrix_bytes(rows, width, dtype); }
+};
+
 // Joins the ranks' results, in the backend's queue and on its memory. Every rank makes the same calls.
 class Collectives {
  public:
@@ -30,8 +39,17 @@ class Collectives {
   }
   // The least of the ranks' host values. It waits, so it is for start-up.
   virtual size_t minimum(size_t value) = 0;
-  // Throws if a peer has failed. Call it while waiting for the backend.
+  // How long the device may wait for a peer, where it can give up. 0, as at first: for ever.
+  virtual void set_patience(double /*seconds*/) {}
+  // Throws if a peer has failed. Call it while waiting for the backend, and before trusting its results.
   virtual void check() {}
 };
+
+// A matrix for all_reduce, in the memory where that is fastest.
+inline Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives) {
+  void* memory = collectives.exchange_memory(Arena::matrix_bytes(rows, cols, dtype));
+  return memory != nullptr ? Matrix{memory, dtype, rows, cols, padded_stride(cols, dtype)}
+                           : arena.matrix(rows, cols, dtype);
+}
 
 }  // namespace gorgon

@@ -12,14 +12,14 @@
 #include "comm/collectives/nccl_version.h"
 #include "core/errors.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/queue.h"
 
 namespace gorgon {
 namespace {
 
 static_assert(NCCL_VERSION_CODE >= kOldestNccl, "Gorgon needs NCCL 2.27.3 or later");
 
-// Holds a default step's activations for models up to 16,384 wide.
-constexpr size_t kExchangeBytes = size_t{64} << 20;
+constexpr size_t kWindowAlignment = size_t{2} << 20;
 
 void check_nccl(ncclResult_t status, const char* what) {
   if (status == ncclSuccess) return;
@@ -32,12 +32,18 @@ ncclDataType_t nccl_type(DType dtype) {
   return dtype == DType::F32 ? ncclFloat32 : dtype == DType::F16 ? ncclFloat16 : ncclBfloat16;
 }
 
-// NCCL refuses two ranks on one card, unless they seem to be on different hosts and talk through sockets.
-void pose_as_own_host(int rank) {
+void allow_shared_cards(int rank, bool all_take_them) {
   // NOLINTBEGIN(concurrency-mt-unsafe): NCCL takes these only from the environment, and nothing else runs
   // yet.
-  setenv("NCCL_HOSTID", ("gorgon-rank-" + std::to_string(rank)).c_str(), 1);
-  setenv("NCCL_IB_DISABLE", "1", 0);
+  setenv("NCCL_MAX_CTAS", "8", 0);  // Under MPS, kernels that wait for a peer must fit in a rank's share.
+  if (all_take_them) {
+    setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
+    setenv("NCCL_IGNORE_DISABLED_P2P", "2", 0);
+  } else {
+    // Older versions refuse, unless the ranks seem to be on different hosts and talk through sockets.
+    setenv("NCCL_HOSTID", ("gorgon-rank-" + std::to_string(rank)).c_str(), 1);
+    setenv("NCCL_IB_DISABLE", "1", 0);
+  }
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
@@ -47,14 +53,16 @@ class NcclCollectives final : public Collectives {
       : backend_(&backend),
         rank_(setup.rank),
         size_(setup.size),
+        window_bytes_(round_up<size_t>(setup.window_bytes, kWindowAlignment)),
         scalar_(backend.allocate(sizeof(uint64_t))) {
-    if (setup.shares_devices) pose_as_own_host(rank_);
+    if (setup.shares_devices) allow_shared_cards(rank_, takes_shared_cards(setup.oldest_version));
     ncclUniqueId id{};
     if (rank_ == 0) check_nccl(ncclGetUniqueId(&id), "make an id");
     setup.broadcast(&id, sizeof(id));
     stream();
     check_nccl(ncclCommInitRank(&communicator_, size_, id, rank_), "join the ranks");
-    if (minimum(symmetric_sums_wait(nccl_version()) ? 1 : 0) == 1) register_exchange_memory();
+    if (window_bytes_ > 0 && minimum(symmetric_sums_wait(nccl_version()) ? 1 : 0) == 1)
+      register_exchange_memory();
   }
 
   ~NcclCollectives() override {
@@ -68,7 +76,7 @@ class NcclCollectives final : public Collectives {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   void* exchange_memory(size_t bytes) override {
-    return window_ != nullptr && bytes <= kExchangeBytes ? exchange_ : nullptr;
+    return window_ != nullptr && bytes <= window_bytes_ ? exchange_ : nullptr;
   }
 
   void all_reduce(const Matrix& matrix) override {
@@ -108,14 +116,14 @@ class NcclCollectives final : public Collectives {
   }
 
  private:
-  cudaStream_t stream() { return static_cast<cudaStream_t>(cuda_stream_of(*backend_)); }
+  cudaStream_t stream() { return cuda_queue_of(*backend_).stream; }
 
   // On NVLink, NCCL sums a symmetric window with far less latency. If any rank cannot have one, all go
   // without.
   void register_exchange_memory() {
-    if (ncclMemAlloc(&exchange_, kExchangeBytes) != ncclSuccess) exchange_ = nullptr;
+    if (ncclMemAlloc(&exchange_, window_bytes_) != ncclSuccess) exchange_ = nullptr;
     if (minimum(exchange_ != nullptr ? 1 : 0) == 0) return;
-    if (ncclCommWindowRegister(communicator_, exchange_, kExchangeBytes, &window_, NCCL_WIN_COLL_SYMMETRIC) !=
+    if (ncclCommWindowRegister(communicator_, exchange_, window_bytes_, &window_, NCCL_WIN_COLL_SYMMETRIC) !=
         ncclSuccess) {
       window_ = nullptr;
     }
@@ -125,6 +133,7 @@ class NcclCollectives final : public Collectives {
   Backend* backend_;
   int rank_;
   int size_;
+  size_t window_bytes_;
   Buffer scalar_;
   ncclComm_t communicator_ = nullptr;
   void* exchange_ = nullptr;

@@ -11,7 +11,9 @@ namespace gorgon {
 struct NcclSetup {
   int rank = 0;
   int size = 1;
+  int oldest_version = 0;       // Among the ranks.
   bool shares_devices = false;  // Some card has more than one rank.
+  size_t window_bytes = 0;      // Of the matrices that NCCL itself will sum.
   // Copies rank 0's bytes to every rank.
   std::function<void(void* data, size_t bytes)> broadcast;
 };

@@ -17,4 +17,7 @@ inline std::string nccl_version_text(int version) {
 // for the product whose output they sum. 2.30.7 is the first release known to wait again.
 constexpr bool symmetric_sums_wait(int version) { return version < 22800 || version >= 23007; }
 
+// Whether several ranks may be on one card, and have windows there.
+constexpr bool takes_shared_cards(int version) { return version >= 23007; }
+
 }  // namespace gorgon

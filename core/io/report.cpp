@@ -9,8 +9,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr size_t kListedItems = 8;
-
 std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string inline_text(const Json& value) {
@@ -94,7 +92,7 @@ std::string Report::spaced_json() const {
 
 std::string Report::json() const { return dump(*fields_) + "\n"; }
 
-std::string Report::text() const {
+std::string Report::text(size_t most_items) const {
   std::string text;
   for (const auto& field : fields_->items()) {
     const Json& value = field.value();
@@ -103,9 +101,9 @@ std::string Report::text() const {
     if (value.is_object()) {
       for (const auto& part : value.items()) text += line("  " + part.key(), inline_text(part.value()));
     } else if (value.is_array()) {
-      for (size_t i = 0; i < std::min(value.size(), kListedItems); ++i)
+      for (size_t i = 0; i < std::min(value.size(), most_items); ++i)
         text += "  " + inline_text(value[i]) + "\n";
-      if (value.size() > kListedItems) text += fmt::format("  and {} more\n", value.size() - kListedItems);
+      if (value.size() > most_items) text += fmt::format("  and {} more\n", value.size() - most_items);
     }
   }
   return text;

@@ -33,8 +33,8 @@ class Report {
   // All end with a newline.
   std::string json() const;
   std::string spaced_json()
-      const;                 // With a space after each colon and comma, which shell scripts may expect.
-  std::string text() const;  // Long lists are cut short.
+      const;  // With a space after each colon and comma, which shell scripts may expect.
+  std::string text(size_t most_items = 8) const;  // Of each list.
 
  private:
   std::unique_ptr<nlohmann::ordered_json> fields_;

@@ -49,8 +49,6 @@ class CpuBackend final : public Backend {
     return false;
   }
 
-  void reserve_attention(int /*rows*/, int /*query_heads*/, int /*head_dim*/) override {}
-
   void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) override {
     cpu::embed(table, first_token, rows, out);
   }

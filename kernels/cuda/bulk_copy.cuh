@@ -21,30 +21,41 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  // On the barrier at this place in a block of the cluster.
+  __device__ void arrive_in_block(int block) {
+    asm volatile(
+        "{\n.reg .b32 flag;\nmapa.shared::cluster.u32 flag, %0, %1;\nmbarrier.arrive.shared::cluster.b64 _, "
+        "[flag];\n}" ::"r"(shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
+
   __device__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
                  : "memory");
   }
 
-  // Waits only for work of this kernel, which takes microseconds. Seconds mean a bug, so it traps.
+  // Waits only for work of this kernel, which takes microseconds. Seconds mean a bug, so it ends the kernel
+  // by a store to address 0. A trap would join all roles' paths, and ptxas would then ignore setmaxnreg.
   __device__ __forceinline__ void wait(int parity) {
-    if (has_passed(parity)) return;
-    const int64_t deadline = clock64() + (int64_t{1} << 33);
-    while (!has_passed(parity)) {
-      if (clock64() > deadline) __trap();
-    }
-  }
-
- private:
-  __device__ __forceinline__ bool has_passed(int parity) {
-    int passed;
-    asm volatile(
-        "{\n.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.b32 %0, 1, 0, p;\n}"
-        : "=r"(passed)
-        : "r"(shared_address(this)), "r"(parity)
-        : "memory");
-    return passed != 0;
+    // clang-format off
+    asm volatile("{\n"
+                 ".reg .pred p;\n"
+                 ".reg .u32 start, now;\n"
+                 "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+                 "@p bra PASSED;\n"
+                 "mov.u32 start, %%clock_hi;\n"
+                 "AGAIN:\n"
+                 "mov.u32 now, %%clock_hi;\n"
+                 "sub.u32 now, now, start;\n"
+                 "setp.gt.u32 p, now, 4;\n"
+                 "@p st.global.u32 [%2], now;\n"
+                 "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+                 "@!p bra AGAIN;\n"
+                 "PASSED:\n"
+                 "}" ::"r"(shared_address(this)), "r"(parity), "l"(uint64_t{0}) : "memory");
+    // clang-format on
   }
 };
 
@@ -63,6 +74,12 @@ struct RingCursor {
 __device__ __forceinline__ uint64_t evict_first_policy() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ __forceinline__ uint64_t evict_normal_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
 
@@ -91,6 +108,24 @@ __device__ __forceinline__ void copy_box(uint32_t target, const CUtensorMap& map
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
       "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
+// Multicast: to the same place, and the same barrier, in both blocks of a cluster.
+__device__ __forceinline__ void copy_box_to_pair(uint32_t target, const CUtensorMap& map, int2 at,
+                                                 Barrier& barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(target),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "h"(uint16_t{3}), "l"(policy)
+      : "memory");
+}
+
+__device__ __forceinline__ void store_box(const CUtensorMap& map, int2 at, uint32_t source) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(source)
       : "memory");
 }
 

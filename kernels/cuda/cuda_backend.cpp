@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 #include "core/errors.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/products/cublas_product.h"
+#include "kernels/cuda/products/products.h"
 #include "kernels/cuda/upload_ring.h"
 
 namespace gorgon {
@@ -16,7 +18,6 @@ namespace cuda {
 namespace {
 
 constexpr size_t kMaxRecordings = 256;
-constexpr int kFixedAttentionSplits = 8;
 constexpr size_t kRestreamedBytes = size_t{64} << 20;
 constexpr size_t kMaxStreamedPasses = 8;
 
@@ -52,17 +53,30 @@ void run_with(Setting& setting, Setting value, const std::function<void()>& work
   setting = before;
 }
 
+class ProfilerRange {
+ public:
+  explicit ProfilerRange(const char* name) { nvtxRangePushA(name); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { nvtxRangePop(); }
+};
+
+struct Recording {
+  GraphExec graph;
+  uint64_t last_use = 0;
+};
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int device, bool deterministic)
+  CudaBackend(int device, std::optional<bool> deterministic)
       : device_(device),
-        deterministic_(deterministic),
         properties_(properties_of(device)),
         stream_(open_stream(device)),
-        queue_{stream_.get(), properties_.multiProcessorCount, properties_.sharedMemPerBlockOptin},
-        hopper_(runs_hopper_code()),
+        queue_{stream_.get(), properties_.multiProcessorCount, properties_.sharedMemPerBlockOptin,
+               runs_hopper_code()},
+        deterministic_(deterministic.value_or(queue_.hopper)),
         cublas_(*this) {
-    if (deterministic && !hopper_) {
+    if (deterministic_ && !queue_.hopper) {
       throw InputError(fmt::format("--deterministic needs a Hopper GPU, and this is {}", device_name()));
     }
     std::ranges::generate(marks_, make_event);
@@ -135,36 +149,30 @@ class CudaBackend final : public Backend {
   void synchronize() override { check(cudaStreamSynchronize(queue().stream), "finish its work"); }
 
   bool replay(uint64_t key, const std::function<void()>& work) override {
+    const ProfilerRange range("graph");
     const bool is_new = !recordings_.contains(key);
     if (is_new) {
-      if (recordings_.size() == kMaxRecordings) forget_recordings();
-      recordings_.emplace(key, record(work));
+      if (recordings_.size() == kMaxRecordings)
+        recordings_.erase(std::ranges::min_element(recordings_, {},
+                                                   [](const auto& entry) { return entry.second.last_use; }));
+      recordings_.emplace(key, Recording{record(work)});
     }
-    check(cudaGraphLaunch(recordings_.at(key).get(), queue().stream), "launch a graph");
+    Recording& recording = recordings_.at(key);
+    recording.last_use = ++replays_;
+    check(cudaGraphLaunch(recording.graph.get(), queue().stream), "launch a graph");
     return is_new;
   }
 
-  void overlap(const std::function<void()>& work) override { run_with(queue_.overlap, hopper_, work); }
+  void overlap(const char* name, const std::function<void()>& work) override {
+    const ProfilerRange range(name);
+    run_with(queue_.overlap, queue_.hopper, work);
+  }
 
   void rehearse(int rows, const std::function<void()>& work) override {
     run_with(rehearsed_rows_, rows, work);
   }
 
   void forget_recordings() noexcept override { recordings_.clear(); }
-
-  void reserve_attention(int rows, int query_heads, int head_dim) override {
-    // A full step fills the device without splitting, unless the split count is fixed.
-    const int split_rows =
-        deterministic_ ? rows * kFixedAttentionSplits : std::max(rows, kMaxTreeNodes * kMaxAttentionSplits);
-    const size_t parts = static_cast<size_t>(split_rows) * query_heads;
-    if (parts <= part_capacity_ && head_dim <= part_dims_) return;
-    forget_recordings();
-    part_capacity_ = parts;
-    part_dims_ = head_dim;
-    part_values_ = allocate(parts * head_dim * sizeof(float));
-    part_sums_ = allocate(parts * sizeof(SoftmaxSums));
-    unquantized_ = allocate(parts * head_dim * sizeof(uint16_t));
-  }
 
   void embed(const Matrix& table, TokenId first_token, const RowInfo* rows, const Matrix& out) override {
     cuda::embed(queue(), table, first_token, rows, out);
@@ -173,45 +181,23 @@ class CudaBackend final : public Backend {
   void add_norm(const NormArgs& args) override { cuda::add_norm(queue(), args); }
 
   void linear(const Matrix& in, const Matrix& weight, const Matrix& out) override {
-    if (!use_cublas(in, weight, out)) stream(in, weight, out, false);
+    if (!use_cublas(in, weight, out)) multiply(in, weight, out, false);
   }
 
   void gated_linear(const Matrix& in, const Matrix& weight, const Matrix& scratch,
                     const Matrix& out) override {
     if (use_cublas(in, weight, scratch)) return apply_gate(queue(), scratch, out);
-    if (out.dtype != DType::FP8) return stream(in, weight, out, true);
+    if (out.dtype != DType::FP8) return multiply(in, weight, out, true);
     // A row's scale depends on every block's part of it.
     Matrix unquantized = scratch;
     unquantized.cols = out.cols;
-    stream(in, weight, unquantized, true);
+    multiply(in, weight, unquantized, true);
     convert(unquantized, out, nullptr);
   }
 
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
 
-  void attend(const AttentionArgs& args) override {
-    const int decoding = deterministic_ ? 0 : decode_splits(queue(), args);
-    const int wanted = deterministic_ ? kFixedAttentionSplits
-                       : decoding > 0 ? decoding
-                                      : attention_splits(queue(), args);
-    const int splits =
-        std::min(wanted, static_cast<int>(part_capacity_ / args.row_range.size() / args.query_heads));
-    if (splits < (deterministic_ ? wanted : 1))
-      throw std::logic_error("attention has more rows than were reserved");
-
-    const bool merges = splits > 1 || decoding > 0 || !args.spans_only;
-    const bool quantizes_apart =
-        args.out.dtype == DType::FP8 && (!merges || args.query_heads > kMaxQuantizedHeads);
-    AttentionArgs wide = args;
-    if (quantizes_apart)
-      wide.out = {unquantized_.get(), args.qkv.dtype, args.out.rows, args.out.cols, args.out.cols};
-    AttentionParts parts;
-    if (merges)
-      parts = {static_cast<float*>(part_values_.get()), static_cast<SoftmaxSums*>(part_sums_.get()), splits};
-    (decoding > 0 ? decode_spans : attend_to_spans)(queue(), wide, parts);
-    if (merges) finish_attention(queue(), wide, parts);
-    if (quantizes_apart) convert(wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
-  }
+  void attend(const AttentionArgs& args) override { cuda::attend(queue(), args, deterministic_); }
 
   void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) override {
     cuda::convert(queue(), in, out, source_rows);
@@ -222,29 +208,33 @@ class CudaBackend final : public Backend {
  private:
   cudaEvent_t event_of(Mark mark) const { return marks_.at(static_cast<uint64_t>(mark) % kLiveMarks).get(); }
 
-  // False if the streaming product is to do it.
+  // False if our own products are to do it.
   bool use_cublas(const Matrix& in, const Matrix& weight, const Matrix& out) {
     if (deterministic_) return false;
-    const int streamed = hopper_ ? streamed_rows(weight) : 0;
+    const int streamed = queue_.hopper ? streamed_rows(weight) : 0;
     if (streamed < rehearsed_rows_)
       cublas_.rehearse(queue(), {streamed + 1, rehearsed_rows_ + 1}, in, weight, out);
     return in.rows > streamed && cublas_.run(queue(), in, weight, out);
   }
 
-  void stream(const Matrix& in, const Matrix& weight, const Matrix& out, bool gated) {
-    if (!hopper_) {
+  void multiply(const Matrix& in, const Matrix& weight, const Matrix& out, bool gated) {
+    if (!queue_.hopper) {
       throw InputError(fmt::format("{} cannot multiply {} weights of {} x {}; FP8 needs a Hopper GPU",
                                    device_name(), name_of(weight.dtype), weight.rows, weight.cols));
     }
-
-    stream_product(queue(), {in, weight, out, gated, deterministic_});
+    const WeightShape shape = shape_of(weight);
+    const int planned_rows = deterministic_ ? kFixedOrderRows : std::clamp(in.rows, 8, kStreamedRows);
+    const Product product{in, weight, out, gated,
+                          choose_k_split(shape, planned_rows, queue_.multiprocessors)};
+    if (in.rows <= streamed_rows(weight)) return stream_product(queue(), product);
+    tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, queue_.multiprocessors));
   }
 
   GraphExec record(const std::function<void()>& work) {
     check(cudaStreamBeginCapture(queue().stream, cudaStreamCaptureModeRelaxed), "start a graph");
     std::exception_ptr failure;
     try {
-      overlap(work);
+      overlap("record", work);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -259,23 +249,17 @@ class CudaBackend final : public Backend {
   }
 
   int device_;
-  bool deterministic_;
   cudaDeviceProp properties_;
   Stream stream_;
   Queue queue_;
-  bool hopper_;
+  bool deterministic_;
   int rehearsed_rows_ = 0;
   CublasProduct cublas_;
   UploadRing uploads_;
   std::array<Event, kLiveMarks> marks_;
   uint64_t next_mark_ = 0;
-  std::unordered_map<uint64_t, GraphExec> recordings_;
-
-  size_t part_capacity_ = 0;
-  int part_dims_ = 0;
-  Buffer part_values_;
-  Buffer part_sums_;
-  Buffer unquantized_;
+  std::unordered_map<uint64_t, Recording> recordings_;
+  uint64_t replays_ = 0;
 };
 
 }  // namespace
@@ -297,7 +281,14 @@ std::string cuda_device_uuid(int device) {
   return text;
 }
 
-std::unique_ptr<Backend> make_cuda_backend(int device, bool deterministic) {
+std::string cuda_versions() {
+  int driver = 0;
+  cuda::check(cudaDriverGetVersion(&driver), "give its version");
+  const auto text = [](int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); };
+  return fmt::format("{}, driver {}", text(CUDART_VERSION), text(driver));
+}
+
+std::unique_ptr<Backend> make_cuda_backend(int device, std::optional<bool> deterministic) {
   if (const cudaDeviceProp properties = cuda::properties_of(device); properties.major < 8) {
     throw InputError(
         fmt::format("{} is older than Ampere; use --device cpu", static_cast<const char*>(properties.name)));
@@ -305,6 +296,8 @@ std::unique_ptr<Backend> make_cuda_backend(int device, bool deterministic) {
   return std::make_unique<cuda::CudaBackend>(device, deterministic);
 }
 
-void* cuda_stream_of(Backend& backend) { return dynamic_cast<cuda::CudaBackend&>(backend).queue().stream; }
+const cuda::Queue& cuda_queue_of(Backend& backend) {
+  return dynamic_cast<cuda::CudaBackend&>(backend).queue();
+}
 
 }  // namespace gorgon

@@ -197,9 +197,13 @@ __device__ __forceinline__ float gated(float gate, float up) {
   return gate * reciprocal(1 + power_of_two(-gate * std::numbers::log2e_v<float>)) * up;
 }
 
+__device__ __forceinline__ float fp8_scale(float largest) {
+  return largest > 0 ? largest * (1 / kFp8Max) : 1;
+}
+
 // Stores an FP8 row's scale, and returns what its values must be multiplied by.
 __device__ __forceinline__ float set_scale(float* scale, float largest) {
-  const float value = largest > 0 ? largest * (1 / kFp8Max) : 1;
+  const float value = fp8_scale(largest);
   if (threadIdx.x == 0) *scale = value;
   return reciprocal(value);
 }

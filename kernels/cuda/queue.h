@@ -18,6 +18,7 @@ struct Queue {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   size_t shared_bytes = 0;  // The most that one block can have.
+  bool hopper = false;      // runs_hopper_code()
   // Programmatic dependent launch (PDL): a kernel starts while earlier ones still run, and may read weights,
   // row layouts and earlier steps' KV before it waits for them. Only whole steps promise to leave those
   // alone.

@@ -1,5 +1,5 @@
-#include "kernels/cuda/device.cuh"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/row_norm.cuh"
 #include "kernels/shared/matrix_ops.h"
 
 // Operators that give each row one block. The busy ones read a row once, and hold it in registers
@@ -7,31 +7,8 @@
 namespace gorgon::cuda {
 namespace {
 
-constexpr int kThreads = 512;
-constexpr int kPack = 8;
+constexpr int kThreads = kRowThreads;
 using Team = BlockTeam<kThreads>;
-using Eight = Floats<kPack>;
-
-int packs_per_thread(int cols) {
-  if (cols % kPack != 0) throw std::runtime_error("on a GPU, a model's widths must be multiples of 16");
-  return ceil_div(cols, kThreads * kPack);
-}
-
-// Calls body(slot, column) for each of this thread's packs.
-template <int kPacks, class Body>
-__device__ __forceinline__ void for_each_pack(int cols, Body body) {
-#pragma unroll
-  for (int slot = 0; slot < kPacks; ++slot) {
-    const int col = (slot * kThreads + Team::thread()) * kPack;
-    if (col < cols) body(slot, col);
-  }
-}
-
-__device__ __forceinline__ float largest_magnitude(float largest, const Eight& values) {
-#pragma unroll
-  for (const float value : values.at) largest = fmaxf(largest, fabsf(value));
-  return largest;
-}
 
 struct EmbedArgs {
   Matrix table;
@@ -49,57 +26,24 @@ __global__ void __launch_bounds__(kThreads) embed_kernel(const __grid_constant__
   });
 }
 
-struct NormSums {
-  float squares;
-  float largest;  // Of value * weight.
-};
-
 template <class Element, int kPacks>
 __global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ NormArgs args) {
   release_next_kernel();
-  const int cols = args.out.cols;
-  const float per_col = reciprocal(static_cast<float>(cols));
-  Eight weighted[kPacks];
-  for_each_pack<kPacks>(cols,
-                        [&](int slot, int col) { weighted[slot] = load_floats<kPack>(args.weight + col); });
+  RowNorm<Element, kPacks> norm(args);
+  norm.load_weights();
   await_earlier_kernels();
 
   const int row = static_cast<int>(blockIdx.x);
   const int source = args.source_rows != nullptr ? args.source_rows[row] : row;
-  float* residual = args.residual.row<float>(source);
-  Eight sums[kPacks];
   Pack<Element, kPack> deltas[kPacks];
-  for_each_pack<kPacks>(cols, [&](int slot, int col) {
+  for_each_pack<kPacks>(args.out.cols, [&](int slot, int col) {
     deltas[slot] = Pack<Element, kPack>::load(args.delta.row<Element>(source) + col);
-    sums[slot] = args.starts_residual ? Eight{} : load_floats<kPack>(residual + col);
   });
-  NormSums mine{0, 0};
-  for_each_pack<kPacks>(cols, [&](int slot, int col) {
-    const Eight delta = deltas[slot].floats();
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) {
-      const float sum = sums[slot].at[i] += delta.at[i];
-      mine.squares = fmaf(sum, sum, mine.squares);
-      weighted[slot].at[i] *= sum;
-    }
-    mine.largest = largest_magnitude(mine.largest, weighted[slot]);
-    if (args.source_rows == nullptr) store_floats(residual + col, sums[slot]);
-  });
-  const NormSums all = Team::reduce(mine, [](NormSums a, NormSums b) {
-    return NormSums{a.squares + b.squares, fmaxf(a.largest, b.largest)};
-  });
-
-  const float norm = rsqrtf(all.squares * per_col + args.epsilon);
-  if (args.out.dtype == DType::FP8) {
-    const float factor = norm * set_scale(args.out.scales + row, all.largest * norm);
-    for_each_pack<kPacks>(cols, [&](int slot, int col) {
-      store_floats(args.out.row<Float8>(row) + col, weighted[slot] * factor);
-    });
-  } else {
-    for_each_pack<kPacks>(cols, [&](int slot, int col) {
-      store_floats(args.out.row<Element>(row) + col, weighted[slot] * norm);
-    });
-  }
+  norm.load_residual(source);
+  for_each_pack<kPacks>(args.out.cols, [&](int slot, int) { norm.add(slot, deltas[slot]); });
+  norm.finish(
+      source, [&](int offset, const auto& value) { store_at(args.out.row(row) + offset, value); },
+      [&](float scale) { args.out.scales[row] = scale; });
 }
 
 struct ConvertArgs {

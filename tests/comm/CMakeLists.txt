@@ -1,2 +1,2 @@
 gorgon_test(comm LINKS gorgon_comm)
-add_subdirectory(stand_in)
+gorgon_add_subfolders()

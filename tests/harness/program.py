@@ -13,7 +13,10 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD_DIR = Path(os.environ.get("GORGON_BUILD_DIR", CHECKOUT / "build")).resolve()
 DEVICE = os.environ.get("GORGON_TEST_DEVICE", "cpu")
-PATIENCE = 600  # Seconds. It only ends a hang, so a loaded machine must never reach it.
+MPS_CARDS = int(os.environ.get("GORGON_TEST_MPS_CARDS", 0))  # Set by tests/gpu/run.sh.
+PATIENCE = int(
+    os.environ.get("GORGON_TEST_PATIENCE", 600)
+)  # Seconds. It only ends a hang, so a loaded machine must never reach it.
 
 MPIRUN = [
     *("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
@@ -125,6 +128,9 @@ class Program:
 
     def command(self, *arguments, ranks=None):
         launcher = [] if ranks is None else [*MPIRUN, "-np", ranks]
+        if ranks and ranks > MPS_CARDS > 0:
+            # Each rank needs multiprocessors of its own, or it could wait for one that cannot run.
+            launcher += ["-x", f"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE={96 // -(-ranks // MPS_CARDS)}"]
         return [str(word) for word in [*launcher, self.path, *arguments]]
 
     def start(self, *arguments, ranks=None, env=None, cwd=None):

@@ -5,7 +5,7 @@
 
 #include "comm/watchdog.h"
 #include "core/io/progress.h"
-#include "tools/bench/median.h"
+#include "tools/bench/timing.h"
 
 namespace gorgon {
 namespace {

@@ -7,8 +7,8 @@
 #include <latch>
 
 #include "kernels/shared/ops.h"
-#include "tools/bench/median.h"
 #include "tools/bench/step_costs.h"
+#include "tools/bench/timing.h"
 
 namespace gorgon {
 namespace {
@@ -19,14 +19,6 @@ constexpr int kWarmUpSteps = 4;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-double device_seconds(Backend& backend, const std::function<void()>& work) {
-  const Mark start = backend.mark();
-  work();
-  const Mark end = backend.mark();
-  backend.synchronize();
-  return backend.seconds_between(start, end);
 }
 
 // Watches the last request of a batch: once it decodes, all of them do.
@@ -126,19 +118,6 @@ double read_bytes_per_second(Backend& backend) {
   const ReadAll read{data.row<ReadAll::Words>(0), teams, arena.array<uint64_t>(teams)};
   return static_cast<double>(teams) * ReadAll::kTeamBytes /
          median_of_runs(5, [&] { return device_seconds(backend, [&] { backend.run({read}); }); });
-}
-
-double time_all_reduce(Backend& backend, Collectives& collectives, const Matrix& matrix) {
-  constexpr int kCalls = 32;
-  const auto calls = [&] {
-    for (int call = 0; call < kCalls; ++call) collectives.all_reduce(matrix);
-  };
-  fill_random(backend, matrix, 0, 0);  // Anything else would double with every sum.
-  collectives.all_reduce(matrix);
-  const double seconds =
-      median_of_runs(5, [&] { return device_seconds(backend, [&] { backend.replay(0, calls); }); });
-  backend.forget_recordings();
-  return seconds / kCalls;
 }
 
 }  // namespace gorgon

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "comm/collectives/collectives.h"
 #include "coordinator/engine.h"
 #include "kernels/backend.h"
 
@@ -21,8 +20,5 @@ double time_steps(Engine& engine, const StepWorkload& workload, bool speculate);
 double time_prefill(Engine& engine, int tokens);
 
 double read_bytes_per_second(Backend& backend);
-
-// One all-reduce of `matrix`, among many in one recording. Every rank calls it.
-double time_all_reduce(Backend& backend, Collectives& collectives, const Matrix& matrix);
 
 }  // namespace gorgon

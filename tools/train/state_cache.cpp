@@ -8,7 +8,6 @@ namespace gorgon {
 namespace {
 
 constexpr int kSlots = 64;
-constexpr int kGpuStepRows = 8192;
 
 // Adds the conversation's positions from `first` on, as far as they are needed and `rows` allows.
 void add_chain(StepPlan& plan, const Conversation& conversation, int first, int rows) {
@@ -32,7 +31,7 @@ void add_chain(StepPlan& plan, const Conversation& conversation, int first, int 
 
 WorkerOptions prefill_options(WorkerOptions options, std::span<const Conversation> conversations, bool gpu) {
   options.max_batch_size = kSlots;
-  if (options.max_step_rows == 0) options.max_step_rows = gpu ? kGpuStepRows : 4 * kMaxTreeNodes;
+  if (options.max_step_rows == 0) options.max_step_rows = gpu ? kGpuPrefillRows : 4 * kMaxTreeNodes;
   options.max_seq_len = std::ranges::max_element(conversations, {}, &Conversation::length)->length();
   options.kv_cache_tokens = std::max(options.max_seq_len, options.max_step_rows) + kSlots * kPageTokens;
   return options;

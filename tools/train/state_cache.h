@@ -9,6 +9,8 @@
 
 namespace gorgon {
 
+inline constexpr int kGpuPrefillRows = 8192;  // In a step, by default.
+
 // Options for a worker that only prefills these conversations, and so leaves its memory to the caller.
 WorkerOptions prefill_options(WorkerOptions options, std::span<const Conversation> conversations, bool gpu);
 

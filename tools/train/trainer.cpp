@@ -200,6 +200,7 @@ void Trainer::pace(size_t allowed) {
       collectives_->check();
       std::this_thread::yield();
     }
+    collectives_->check();
     if (oldest.step == 0) continue;
     const float* sums = host_losses(oldest.step);
     report_.losses.push_back(std::accumulate(sums, sums + options_.heads, 0.0F) /

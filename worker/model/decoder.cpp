@@ -4,12 +4,6 @@
 
 namespace gorgon {
 
-Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives) {
-  void* memory = collectives.exchange_memory(Arena::matrix_bytes(rows, cols, dtype));
-  return memory != nullptr ? Matrix{memory, dtype, rows, cols, padded_stride(cols, dtype)}
-                           : arena.matrix(rows, cols, dtype);
-}
-
 Matrix columns(Matrix matrix, Range range) {
   matrix.data = matrix.row(0) + static_cast<size_t>(range.begin) * size_of(matrix.dtype);
   matrix.cols = range.size();
@@ -38,12 +32,13 @@ Decoder::Decoder(const ModelConfig& config, const Shard& shard, DType activation
       attended_(max_rows, shard.query_heads.size() * config.head_dim, activations, arena),
       gate_up_(arena.matrix(max_rows, 2 * shard.mlp.size(), activations)),
       gated_(max_rows, shard.mlp.size(), activations, arena) {
-  backend_->reserve_attention(max_rows, shard.query_heads.size(), config.head_dim);
+  if (backend_->is_gpu())
+    attention_scratch_ =
+        allocate_attention_scratch(max_rows, shard.query_heads.size(), config.head_dim, arena);
 }
 
 void Decoder::embed(const Matrix& table, const RowBatch& batch) {
   backend_->embed(table, shard_.vocab.begin, batch.rows, delta(batch.row_count()));
-  collectives_->all_reduce(delta(batch.row_count()));
 }
 
 NormArgs Decoder::norm_args(const float* weight, const Matrix& out) const {
@@ -52,6 +47,12 @@ NormArgs Decoder::norm_args(const float* weight, const Matrix& out) const {
           .weight = weight,
           .epsilon = norm_epsilon_,
           .out = out};
+}
+
+void Decoder::sum_and_norm(const NormArgs& args) {
+  if (!whole_residual_) return collectives_->sum_and_norm(*backend_, args);
+  collectives_->all_reduce(args.delta);
+  backend_->add_norm(args);
 }
 
 // Without query heads, it skips their rows of the weight.
@@ -93,20 +94,18 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
                       .longest_segment = group.longest,
                       .rotations = rotations_,
                       .kv = kv,
-                      .spans_only = group.spans_only,
+                      .scratch = attention_scratch_,
                       .next_weight = layer.output});
   }
   backend_->linear(attended, layer.output, delta(input.rows));
-  collectives_->all_reduce(delta(input.rows));
 }
 
 void Decoder::mlp_block(const LayerWeights& layer, int rows) {
   const Matrix input = normed(layer.gate_up, rows);
   const Matrix gated = gated_.for_weight(layer.down, rows);
-  backend_->add_norm(norm_args(layer.mlp_norm, input));
+  sum_and_norm(norm_args(layer.mlp_norm, input));
   backend_->gated_linear(input, layer.gate_up, gate_up_.first(rows), gated);
   backend_->linear(gated, layer.down, delta(rows));
-  collectives_->all_reduce(delta(rows));
 }
 
 }  // namespace gorgon

@@ -10,7 +10,6 @@ struct SegmentGroup {
   Range segments;
   Range rows;
   int longest = 0;
-  bool spans_only = false;
 };
 
 // The rows of one forward pass, in backend memory. Counts include padding.
@@ -21,6 +20,7 @@ struct RowBatch {
   SegmentGroup trees;
   SegmentGroup chains;  // After the trees.
   int sampled_count = 0;
+  bool rounded = false;  // To sizes that many steps share.
 
   int row_count() const { return chains.rows.end; }
   int segment_count() const { return chains.segments.end; }
@@ -45,14 +45,11 @@ class ProductInput {
   Matrix quantized_;
 };
 
-// A matrix for all_reduce, in the memory where that is fastest.
-Matrix summed_matrix(int rows, int cols, DType dtype, Arena& arena, Collectives& collectives);
-
 // A view of some of an unscaled matrix's columns.
 Matrix columns(Matrix matrix, Range range);
 
-// One rank's share of the blocks of a Llama layer, and their activations. A block leaves its output in
-// delta(), summed over the ranks, and the next norm adds that to residual().
+// One rank's share of the blocks of a Llama layer, and their activations. A block leaves this rank's part of
+// its output in delta(). The next sum_and_norm() adds up the parts, and adds them to residual().
 class Decoder {
  public:
   Decoder(const ModelConfig& config, const Shard& shard, DType activations, int max_rows, int max_positions,
@@ -61,6 +58,9 @@ class Decoder {
   void embed(const Matrix& table, const RowBatch& batch);
   // For as many rows as `out` has.
   NormArgs norm_args(const float* weight, const Matrix& out) const;
+  void sum_and_norm(const NormArgs& args);
+  // Otherwise residual() is for sum_and_norm() alone, which may keep each row on just one rank.
+  void keep_whole_residual(bool whole) { whole_residual_ = whole; }
   void attention_block(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
                        const KvLayer& kv);
   // The attention block's writes to the cache, and nothing else.
@@ -82,6 +82,8 @@ class Decoder {
   Backend* backend_;
   Collectives* collectives_;
   const Rotation* rotations_;
+  bool whole_residual_ = true;
+  AttentionScratch attention_scratch_;
 
   Matrix residual_;
   Matrix delta_;

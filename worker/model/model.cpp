@@ -15,13 +15,14 @@ Model::Model(const ModelConfig& config, const Shard& shard, const Precision& pre
       hidden_(arena.matrix(max_rows, config.hidden_size, precision.activations)) {}
 
 void Model::forward(const RowBatch& batch, const KvCache& cache, std::span<const LayerTap> taps) {
+  decoder_.keep_whole_residual(!taps.empty());
   decoder_.embed(weights_.embedding, batch);
   for (int layer = 0; layer < config_.layer_count; ++layer) run_layer(layer, batch, cache, taps);
   if (batch.sampled_count == 0) return;
   NormArgs last = decoder_.norm_args(weights_.final_norm, hidden_.first(batch.row_count()));
   last.out = hidden(batch);
   last.source_rows = batch.sampled_sources;
-  backend_->add_norm(last);
+  decoder_.sum_and_norm(last);
 }
 
 size_t Model::streamed_bytes() const {
@@ -47,7 +48,7 @@ void Model::run_layer(int index, const RowBatch& batch, const KvCache& cache,
 
   NormArgs norm = decoder_.norm_args(layer.attention_norm, decoder_.normed(layer.qkv, rows));
   norm.starts_residual = index == 0;
-  backend_->add_norm(norm);
+  decoder_.sum_and_norm(norm);
   for (const LayerTap& tap : taps) {
     if (tap.layer == index) backend_->convert(norm.residual, tap.out.first(rows), nullptr);
   }

@@ -1,14 +1,13 @@
-#include "kernels/cuda/device.cuh"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/attention/online_softmax.cuh"
 
-// One warp for each row and head merges the splits, the tail and the sinks. Each of those parts has a
-// lane of its own for its weight, so the arithmetic depends on nothing but the row.
+// Merges a row's splits, and adds its tail and sinks. A warp takes one head, or in large steps four that
+// share their keys. Either way, the arithmetic depends on nothing but the row.
 namespace gorgon::cuda {
 namespace {
 
-constexpr int kTailLane = kMaxAttentionSplits;
-constexpr int kSinkLane = kTailLane + kMaxStepTokens;
-static_assert(kSinkLane < 32);
+constexpr int kMostWarps = 16;
+constexpr int kSharingHeads = 4;
+static_assert(kMaxStepTokens == 8);
 
 struct FinishArgs {
   AttentionArgs attention;
@@ -18,12 +17,34 @@ struct FinishArgs {
 
 __device__ int lane() { return static_cast<int>(threadIdx.x % 32); }
 
+// This lane's part of it.
 template <int kDims>
-__device__ __forceinline__ float warp_dot(const Floats<kDims>& a, const Floats<kDims>& b) {
+__device__ __forceinline__ float dot(const Floats<kDims>& a, const Floats<kDims>& b) {
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < kDims; ++i) sum = fmaf(a.at[i], b.at[i], sum);
-  return reduce_lanes(sum, Sum{});
+  return sum;
+}
+
+// Sums eight values over the warp at once. Lanes 4 * i to 4 * i + 3 get the ith.
+__device__ __forceinline__ float sum_eight(float (&values)[8]) {
+#pragma unroll
+  for (int kept = 4; kept > 0; kept /= 2) {
+    const bool upper = (lane() & 4 * kept) != 0;
+#pragma unroll
+    for (int i = 0; i < kept; ++i) {
+      values[i] = (upper ? values[i + kept] : values[i]) +
+                  shuffle_xor(upper ? values[i] : values[i + kept], 4 * kept);
+    }
+  }
+  return reduce_lanes<4>(values[0], Sum{});
+}
+
+template <class Combine>
+__device__ __forceinline__ float over_tail(float value, Combine combine) {
+#pragma unroll
+  for (int lanes = 4; lanes < 32; lanes *= 2) value = combine(value, shuffle_xor(value, lanes));
+  return value;
 }
 
 template <int kDims>
@@ -32,10 +53,47 @@ __device__ __forceinline__ void add_weighted(Floats<kDims>& sum, float weight, c
   for (int i = 0; i < kDims; ++i) sum.at[i] = fmaf(weight, values.at[i], sum.at[i]);
 }
 
-// One bit for each split that holds a tile of the span. The others have written nothing.
-__device__ __forceinline__ uint32_t written_splits(Range span, int splits) {
-  const int my_tile = first_tile_of(span, lane(), splits);
-  return __ballot_sync(kWholeWarp, lane() < splits && span.size() > 0 && my_tile * kAttentionTile < span.end);
+// One bit for each part that holds a tile of the span. The others may have written nothing.
+__device__ __forceinline__ uint32_t written_parts(Range span, int count) {
+  return __ballot_sync(kWholeWarp,
+                       lane() < count && span.size() > 0 && first_start_of(span, lane(), count) < span.end);
+}
+
+// What merge() gives part by part. Each lane brings one part's sums, and works out its factors.
+template <int kDims, int kParts>
+__device__ __forceinline__ SoftmaxSums merge_parts(SoftmaxSums mine, const Floats<kDims> (&parts)[kParts],
+                                                   Floats<kDims>& merged) {
+  if constexpr (kParts == 1) {
+    merged = parts[0];
+    return mine;
+  }
+  SoftmaxSums sums{kMasked, 0};
+  float my_offset = kMasked;  // The common one, once this lane's part is in.
+  float earlier = 1;
+  uint32_t moves = 0;
+  // No part before one that moves the offset can move it again.
+  while (const uint32_t ahead = __ballot_sync(kWholeWarp, mine.offset > sums.offset + kMergeSlack)) {
+    const int first = __ffs(static_cast<int>(ahead)) - 1;
+    const float carried = follow(sums.offset, __shfl_sync(kWholeWarp, mine.offset, first), kMergeSlack);
+    if (lane() == first) earlier = carried;
+    if (lane() >= first) my_offset = sums.offset;
+    moves |= 1U << first;
+  }
+  moves &= moves - 1;  // The first finds nothing to rescale.
+  const float later = factor_of(mine.offset, my_offset);
+  merged = {};
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    if ((moves >> part & 1) != 0) {
+      const float carried = __shfl_sync(kWholeWarp, earlier, part);
+      merged = merged * carried;
+      sums.total *= carried;
+    }
+    const float factor = __shfl_sync(kWholeWarp, later, part);
+    add_weighted(merged, factor, parts[part]);
+    sums.total = fmaf(__shfl_sync(kWholeWarp, mine.total, part), factor, sums.total);
+  }
+  return sums;
 }
 
 // Turns the query back by `positions`. Lanes 16 apart hold the two halves of each pair.
@@ -53,127 +111,155 @@ __device__ __forceinline__ Floats<kDims> turned_back(Floats<kDims> query, const 
 
 // `keys` is this lane's place in cell 0.
 template <int kDims, class Stored>
-__device__ __forceinline__ SoftmaxSums attend_to_sinks(const FinishArgs& args, const RowInfo& row,
-                                                       const Stored* keys, Floats<kDims> query,
-                                                       Floats<kDims>& sum) {
+__device__ __forceinline__ void add_sinks(const FinishArgs& args, const RowInfo& row, const Stored* keys,
+                                          Floats<kDims> query, SoftmaxSums& sums, Floats<kDims>& sum) {
   const AttentionArgs& attention = args.attention;
   query = turned_back(query, attention.rotations, row.span.begin - row.sink_count);
-  SoftmaxSums sums{-INFINITY, 0};
 #pragma unroll 1
   for (int position = 0; position < row.sink_count; ++position) {
     const Stored* key =
         keys + attention.kv.key_offset(cell_of(attention.segments[row.segment].pages, position), 0);
-    const float score = warp_dot(query, load_floats<kDims>(key)) * args.score_scale;
-    const float largest = fmaxf(sums.largest, score);
-    const float carried = power_of_two(sums.largest - largest);
-    const float weight = power_of_two(score - largest);
-    sums = {largest, fmaf(sums.total, carried, weight)};
-    sum = sum * carried;
-    add_weighted(sum, weight, load_floats<kDims>(key + attention.kv.value_distance()));
+    const MergeFactors factors =
+        merge(sums, {reduce_lanes(dot(query, load_floats<kDims>(key)), Sum{}) * args.score_scale, 1});
+    sum = sum * factors.earlier;
+    add_weighted(sum, factors.later, load_floats<kDims>(key + attention.kv.value_distance()));
   }
-  return sums;
 }
 
-// FP8 output needs all of a row's heads in one block.
-template <class Element, int kDims>
-__device__ __forceinline__ void store_head(const Matrix& out, int row, int col, const Floats<kDims>& values) {
-  if (out.dtype != DType::FP8) return store_floats(out.row<Element>(row) + col, values);
-  __shared__ float warps[kMaxQuantizedHeads];
+// FP8 output needs all of a row's heads in one block. It has the bits that convert() makes of 16-bit output.
+template <class Element, int kDims, int kHeads>
+__device__ __forceinline__ void store_heads(const Matrix& out, int row, int col,
+                                            const Pack<Element, kDims> (&heads)[kHeads]) {
+  if (out.dtype != DType::FP8) {
+#pragma unroll
+    for (int head = 0; head < kHeads; ++head)
+      heads[head].store(out.row<Element>(row) + col + head * 32 * kDims);
+    return;
+  }
+  __shared__ float warps[kMostWarps];
   float largest = 0;
-  for (const float value : values.at) largest = fmaxf(largest, fabsf(value));
-  warps[threadIdx.x / 32] = reduce_lanes(largest, FloatMax{});
+#pragma unroll
+  for (const auto& head : heads) {
+    for (const float value : head.floats().at) largest = fmaxf(largest, fabsf(value));
+  }
+  // Magnitudes order as their bits do.
+  const auto warp_max = [](float value) {
+    return __uint_as_float(__reduce_max_sync(kWholeWarp, __float_as_uint(value)));
+  };
+  largest = warp_max(largest);
+  if (lane() == 0) warps[threadIdx.x / 32] = largest;
   __syncthreads();
-  largest = reduce_lanes(lane() * 32U < blockDim.x ? warps[lane()] : 0, FloatMax{});
-  store_floats(out.row<Float8>(row) + col, values * set_scale(out.scales + row, largest));
+  const float factor = set_scale(out.scales + row, warp_max(lane() * 32U < blockDim.x ? warps[lane()] : 0));
+#pragma unroll
+  for (int head = 0; head < kHeads; ++head)
+    store_floats(out.row<Float8>(row) + col + head * 32 * kDims, heads[head].floats() * factor);
 }
 
-template <class Element, class Stored, int kDims, int kSplits>
-__global__ void __launch_bounds__(kMaxQuantizedHeads * 32, kSplits <= 4 ? 2 : 1)
+template <class Element, class Stored, int kDims, int kParts, int kHeads>
+__global__ void __launch_bounds__(kMostWarps * 32, kParts <= 4 && kHeads == 1 ? 2 : 1)
     finish_kernel(const __grid_constant__ FinishArgs args) {
   using StoredPack = Pack<Stored, kDims>;
+  constexpr int kHeadDim = 32 * kDims;
   release_next_kernel();
   const AttentionArgs& attention = args.attention;
   const KvLayer& kv = attention.kv;
-  const int head = static_cast<int>((blockIdx.y * blockDim.x + threadIdx.x) / 32);
-  if (head >= attention.query_heads) return;
+  const int first_head = static_cast<int>((blockIdx.y * blockDim.x + threadIdx.x) / 32) * kHeads;
+  if (first_head >= attention.query_heads) return;
   const int row = attention.row_range.begin + static_cast<int>(blockIdx.x);
-  const int col = (head * 32 + lane()) * kDims;
+  const int col = first_head * kHeadDim + lane() * kDims;
   const RowInfo& info = attention.rows[row];
   const int tail = settled(info.tail_count);
   const bool has_sinks = settled(info.sink_count) > 0;
-  const uint32_t written = written_splits(info.span, args.parts.splits);
+  const uint32_t written = written_parts(info.span, args.parts.count);
   const Stored* keys =
       settled(static_cast<const Stored*>(kv.data) +
-              kv.key_offset(0, head / (attention.query_heads / kv.kv_heads)) + lane() * kDims);
-  const int64_t my_tail_offset = settled(lane() < tail ? kv.key_offset(info.tail[lane()], 0) : 0);
-  const int64_t first_part = args.parts.index(attention, row, head, 0);
-  const SoftmaxSums* my_sums = settled(args.parts.sums + first_part + lane());
-  const float* split_values = settled(args.parts.values + (first_part * 32 + lane()) * kDims);
+              kv.key_offset(0, first_head / (attention.query_heads / kv.kv_heads)) + lane() * kDims);
+  const auto my_tail_vector =
+      settled(static_cast<uint32_t>(lane() < tail ? kv.key_offset(info.tail[lane()], 0) / kHeadDim : 0));
+  const int64_t first_part = args.parts.index(attention, row, first_head, 0);
+  const int my_part = kParts == 1 ? 0 : lane();
+  const SoftmaxSums* my_sums = settled(args.parts.sums + first_part + my_part);
+  const float* part_values = settled(args.parts.values + first_part * kHeadDim + lane() * kDims);
   const Element* query_place = settled(attention.qkv.row<Element>(row) + col);
   await_earlier_kernels();
 
-  // All loads first, so that they make one trip.
-  const auto packed_query = Pack<Element, kDims>::load(query_place);
-  SoftmaxSums mine = (written >> lane() & 1) != 0 ? *my_sums : SoftmaxSums{-INFINITY, 0};
-  Floats<kDims> splits[kSplits];
+  // All loads first, so that they make one trip. With several heads, there is one part.
+  Pack<Element, kDims> heads[kHeads];
+  SoftmaxSums part_sums[kHeads];
+  Floats<kDims> parts[kHeads][kParts];
 #pragma unroll
-  for (int split = 0; split < kSplits; ++split) {
-    splits[split] =
-        (written >> split & 1) != 0 ? load_floats<kDims>(split_values + split * 32 * kDims) : Floats<kDims>{};
+  for (int head = 0; head < kHeads; ++head) {
+    heads[head] = Pack<Element, kDims>::load(query_place + head * kHeadDim);
+    part_sums[head] = (written >> my_part & 1) != 0 ? my_sums[head] : SoftmaxSums{kMasked, 0};
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      parts[head][part] = (written >> part & 1) != 0
+                              ? load_floats<kDims>(part_values + (head + part) * kHeadDim)
+                              : Floats<kDims>{};
+    }
   }
-  StoredPack tail_keys[kMaxStepTokens];
-  StoredPack tail_values[kMaxStepTokens];
+  StoredPack tail_keys[kMaxStepTokens] = {};
+  StoredPack tail_values[kMaxStepTokens] = {};
 #pragma unroll
   for (int i = 0; i < kMaxStepTokens; ++i) {
-    if (i >= tail) break;
-    const Stored* key = keys + __shfl_sync(kWholeWarp, my_tail_offset, i);
+    const Stored* key = keys + size_t{__shfl_sync(kWholeWarp, my_tail_vector, i)} * kHeadDim;
+    if (i >= tail) continue;
     tail_keys[i] = StoredPack::load(key);
     tail_values[i] = StoredPack::load(key + kv.value_distance());
   }
 
-  const Floats<kDims> query = packed_query.floats();
 #pragma unroll
-  for (int i = 0; i < kMaxStepTokens; ++i) {
-    if (i >= tail) break;
-    const float score = warp_dot(query, tail_keys[i].floats()) * args.score_scale;
-    if (lane() == kTailLane + i) mine = {score, 1};
-  }
-  Floats<kDims> sum{};
-  if (has_sinks) {
-    const SoftmaxSums sinks = attend_to_sinks(args, info, keys, query, sum);
-    if (lane() == kSinkLane) mine = sinks;
-  }
+  for (int head = 0; head < kHeads; ++head) {
+    const Floats<kDims> query = heads[head].floats();
+    float products[kMaxStepTokens];
+#pragma unroll
+    for (int i = 0; i < kMaxStepTokens; ++i) products[i] = dot(query, tail_keys[i].floats());
+    const float product = sum_eight(products);
+    const float score = lane() / 4 < tail ? product * args.score_scale : kMasked;
+    Floats<kDims> sum;
+    SoftmaxSums sums = merge_parts(part_sums[head], parts[head], sum);
+    if (has_sinks) add_sinks(args, info, keys, query, sums, sum);
 
-  const float largest = reduce_lanes(mine.largest, FloatMax{});
-  const float weight = mine.total == 0 ? 0 : power_of_two(mine.largest - largest);
-  const float total = reduce_lanes(weight * mine.total, Sum{});
-  sum = sum * __shfl_sync(kWholeWarp, weight, kSinkLane);
+    const float largest = fmaxf(sums.offset, over_tail(score, FloatMax{}));
+    const float weight = factor_of(score, largest);
+    const float carried = factor_of(sums.offset, largest);
+    const float total = fmaf(sums.total, carried, over_tail(weight, Sum{}));
+    sum = sum * carried;
 #pragma unroll
-  for (int split = 0; split < kSplits; ++split)
-    add_weighted(sum, __shfl_sync(kWholeWarp, weight, split), splits[split]);
-#pragma unroll
-  for (int i = 0; i < kMaxStepTokens; ++i) {
-    if (i >= tail) break;
-    add_weighted(sum, __shfl_sync(kWholeWarp, weight, kTailLane + i), tail_values[i].floats());
+    for (int i = 0; i < kMaxStepTokens; ++i)
+      add_weighted(sum, __shfl_sync(kWholeWarp, weight, 4 * i), tail_values[i].floats());
+    heads[head] = Pack<Element, kDims>::from(sum * (total == 0 ? 0 : kv.value_scale * reciprocal(total)));
   }
-  store_head<Element>(attention.out, row, col, sum * (total == 0 ? 0 : kv.value_scale * reciprocal(total)));
+  store_heads(attention.out, row, col, heads);
+}
+
+int warps_per_row(const AttentionArgs& args, const AttentionParts& parts) {
+  const bool shares = parts.count == 1 && args.query_heads / args.kv.kv_heads % kSharingHeads == 0 &&
+                      (args.query_heads > kMostWarps || args.row_range.size() > 256);
+  return args.query_heads / (shares ? kSharingHeads : 1);
 }
 
 template <class Element, class Stored>
 void launch_finish(const Queue& queue, const FinishArgs& args) {
   const AttentionArgs& attention = args.attention;
-  const int warps = attention.out.dtype == DType::FP8 ? attention.query_heads : 4;
-  const LaunchShape shape{dim3(attention.row_range.size(), ceil_div(attention.query_heads, warps)),
-                          warps * 32};
+  const int row_warps = warps_per_row(attention, args.parts);
+  const int warps = attention.out.dtype == DType::FP8 ? row_warps : std::min(row_warps, 4);
+  const LaunchShape shape{dim3(attention.row_range.size(), ceil_div(row_warps, warps)), warps * 32};
   with_size_for<2, 4>(attention.kv.head_dim / 32, [&](auto dims) {
-    with_size_for<4, 8, kMaxAttentionSplits>(args.parts.splits, [&](auto splits) {
-      launch(queue, finish_kernel<Element, Stored, decltype(dims)::value, decltype(splits)::value>, shape,
-             args);
+    constexpr int kDims = decltype(dims)::value;
+    if (row_warps < attention.query_heads)
+      return launch(queue, finish_kernel<Element, Stored, kDims, 1, kSharingHeads>, shape, args);
+    with_size_for<1, 4, 8, kMaxAttentionSplits>(args.parts.count, [&](auto parts) {
+      launch(queue, finish_kernel<Element, Stored, kDims, decltype(parts)::value, 1>, shape, args);
     });
   });
 }
 
 }  // namespace
+
+bool finishes_to_fp8(const AttentionArgs& args, const AttentionParts& parts) {
+  return warps_per_row(args, parts) <= kMostWarps;
+}
 
 void finish_attention(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
   const FinishArgs finish{args, parts, score_scale(args.kv)};

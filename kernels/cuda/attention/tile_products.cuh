@@ -1,57 +1,61 @@
 #pragma once
 
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/wgmma.cuh"
 
 // Attention's two products for one tile of positions: wgmma on Hopper, mma.sync on other cards.
-// In shared memory, keys and values are each [head_dim / 64][position][64 dims], swizzled.
+// In shared memory, keys and values are each [8 positions][head_dim / 64][position][64 dims], swizzled.
 namespace gorgon::cuda {
 
 inline constexpr int kPanelDims = 64;
-inline constexpr int kPanelBytes = kAttentionTile * kLineBytes;
 
 // Of the `chunk`th 16 bytes of a position's vector.
+template <int kHeadDim>
 __device__ __forceinline__ uint32_t swizzled_offset(int position, int chunk) {
-  return chunk / 8 * kPanelBytes + position * kLineBytes + ((chunk ^ position) & 7) * 16;
+  return (position / 8 * (kHeadDim / kPanelDims) + chunk / 8) * kSwizzleBytes + position % 8 * kLineBytes +
+         ((chunk ^ position) & 7) * 16;
 }
 
-using Accumulators = float[32];  // A warp's 16 x 64.
+using Scores = float[32];  // A warp's 16 x 64.
 
 #if GORGON_WGMMA
 
-template <class Element, int kSlices, class Meanwhile>
-__device__ __forceinline__ void multiply_keys(Accumulators& scores, const Fragment (&queries)[kSlices],
-                                              uint32_t keys, Meanwhile meanwhile) {
-  const uint64_t tile = tile_descriptor(keys, kSwizzleBytes);
-  pin(scores);
+// Both only start their product. await_tile_products() waits for it.
+template <class Element, int kSlices>
+__device__ __forceinline__ void multiply_keys(Scores& scores, const Fragment (&queries)[kSlices],
+                                              uint32_t keys) {
+  const uint64_t tile = tile_descriptor(keys, kSlices / 4 * kSwizzleBytes);
   begin_products();
 #pragma unroll
-  for (int k = 0; k < kSlices; ++k) {
-    multiply<0>(Element{}, scores, queries[k], advanced(tile, k / 4 * kPanelBytes + k % 4 * 32), k > 0);
-  }
-  finish_products(meanwhile);
-  pin(scores);
+  for (int k = 0; k < kSlices; ++k)
+    multiply<0>(Element{}, scores, queries[k], advanced(tile, k / 4 * kSwizzleBytes + k % 4 * 32), k > 0);
+  commit_products();
 }
 
-template <class Element, int kPanels>
-__device__ __forceinline__ void multiply_values(Accumulators (&out)[kPanels], Fragment (&weights)[4],
-                                                uint32_t values) {
-  const uint64_t tile = tile_descriptor(values, kSwizzleBytes);
-  for (Accumulators& panel : out) pin(panel);
-  for (Fragment& fragment : weights) {
-    for (uint32_t& word : fragment) asm volatile("" : "+r"(word)::"memory");
-  }
+template <class Element, int kCount>
+__device__ __forceinline__ void multiply_values(float (&out)[kCount], Fragment (&weights)[4], uint32_t values,
+                                                bool accumulate) {
+  constexpr int kGroupBytes = kCount / 32 * kSwizzleBytes;
+  const uint64_t tile = tile_descriptor(values, kGroupBytes);
   begin_products();
 #pragma unroll
-  for (int k = 0; k < 4; ++k) {
+  for (int k = 0; k < 4; ++k)
+    multiply<1>(Element{}, out, weights[k], advanced(tile, 2 * k * kGroupBytes), accumulate || k > 0);
+  commit_products();
+}
+
+template <int kPending, int kCount>
+__device__ __forceinline__ void await_tile_products(float (&results)[kCount]) {
+  await_products<kPending>();
+  pin(results);
+}
+
+// Keeps the compiler from putting off, past the start of a product, what gives that its operands.
+template <int kCount>
+__device__ __forceinline__ void settle_operands(float (&out)[kCount], Fragment (&weights)[4]) {
+  pin(out);
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      multiply<1>(Element{}, out[panel], weights[k],
-                  advanced(tile, panel * kPanelBytes + k * 16 * kLineBytes), true);
-    }
-  }
-  finish_products();
-  for (Accumulators& panel : out) pin(panel);
+  for (int i = 0; i < 16; ++i) asm volatile("" : "+r"(weights[i / 4][i % 4])::"memory");
 }
 
 #else
@@ -63,43 +67,50 @@ __device__ __forceinline__ void multiply_block(float* d, const Fragment& a, cons
   multiply_fragments<Element>(d + 4, a, b + 2);
 }
 
-template <class Element, int kSlices, class Meanwhile>
-__device__ __forceinline__ void multiply_keys(Accumulators& scores, const Fragment (&queries)[kSlices],
-                                              uint32_t keys, Meanwhile meanwhile) {
+template <class Element, int kSlices>
+__device__ __forceinline__ void multiply_keys(Scores& scores, const Fragment (&queries)[kSlices],
+                                              uint32_t keys) {
   const int lane = static_cast<int>(threadIdx.x) % 32;
-  meanwhile();
   for (float& score : scores) score = 0;
 #pragma unroll
   for (int k = 0; k < kSlices; ++k) {
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
       Fragment b;
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                   : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
-                   : "r"(keys + swizzled_offset(16 * n + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2))
-                   : "memory");
+      asm volatile(
+          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+          : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
+          : "r"(keys + swizzled_offset<16 * kSlices>(16 * n + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2))
+          : "memory");
       multiply_block<Element>(scores + 8 * n, queries[k], b);
     }
   }
 }
 
-template <class Element, int kPanels>
-__device__ __forceinline__ void multiply_values(Accumulators (&out)[kPanels], Fragment (&weights)[4],
-                                                uint32_t values) {
+template <class Element, int kCount>
+__device__ __forceinline__ void multiply_values(float (&out)[kCount], Fragment (&weights)[4], uint32_t values,
+                                                bool accumulate) {
   const int lane = static_cast<int>(threadIdx.x) % 32;
+  for (float& sum : out) sum = accumulate ? sum : 0;
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
 #pragma unroll
-    for (int n = 0; n < 4 * kPanels; ++n) {
+    for (int n = 0; n < kCount / 8; ++n) {
       Fragment b;
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                    : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
-                   : "r"(values + swizzled_offset(16 * k + lane % 16, 2 * n + lane / 16))
+                   : "r"(values + swizzled_offset<2 * kCount>(16 * k + lane % 16, 2 * n + lane / 16))
                    : "memory");
-      multiply_block<Element>(out[n / 4] + 8 * (n % 4), weights[k], b);
+      multiply_block<Element>(out + 8 * n, weights[k], b);
     }
   }
 }
+
+template <int kPending, int kCount>
+__device__ __forceinline__ void await_tile_products(float (&)[kCount]) {}
+
+template <int kCount>
+__device__ __forceinline__ void settle_operands(float (&)[kCount], Fragment (&)[4]) {}
 
 #endif
 

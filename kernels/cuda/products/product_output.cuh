@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/bulk_copy.cuh"
+#include "kernels/cuda/products/add_parts.cuh"
 #include "kernels/cuda/products/product_tiling.h"
 #include "kernels/matrix.h"
 
@@ -33,25 +34,21 @@ class PartExchange {
   template <int kSplit>
   __device__ __forceinline__ void run(float (&sums)[4 * kGroups]) const {
     constexpr int kRounds = ceil_div(kGroups, kSplit);
-    // Slots go by the XOR of two blocks, which makes the order of the sum the same for every owner.
-    const auto place = [&](int distance, int round) {
-      return mine_ + ((distance - 1) * kRounds + round) * group_bytes_;
-    };
+    const auto place = [&](int slot, int round) { return mine_ + (slot * kRounds + round) * group_bytes_; };
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       const int owner = group % kSplit;
       if (owner != part_)
-        push_to_block(owner, place(owner ^ part_, group / kSplit), sums + 4 * group, arrived_);
+        push_to_block(owner, place(slot_of_part(part_, owner), group / kSplit), sums + 4 * group, arrived_);
     }
     arrived_.wait(0);
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      Floats<4> parts[kSplit];
+      Floats<4> others[kSplit - 1];
 #pragma unroll
-      for (int distance = 1; distance < kSplit; ++distance) {
-        parts[distance] =
-            load_floats<4>(static_cast<const float*>(__cvta_shared_to_generic(place(distance, round))));
-      }
+      for (int slot = 0; slot < kSplit - 1; ++slot)
+        others[slot] =
+            load_floats<4>(static_cast<const float*>(__cvta_shared_to_generic(place(slot, round))));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         float own = sums[4 * round * kSplit + i];
@@ -59,8 +56,7 @@ class PartExchange {
         for (int owner = 1; owner < (kSplit < kGroups ? kSplit : kGroups); ++owner) {
           own = owner == part_ ? sums[4 * (round * kSplit + owner) + i] : own;
         }
-        sums[4 * round + i] = own + parts[1].at[i];
-        if constexpr (kSplit == 4) sums[4 * round + i] += parts[2].at[i] + parts[3].at[i];
+        sums[4 * round + i] = add_parts<kSplit>(own, part_, [&](int slot) { return others[slot].at[i]; });
       }
     }
   }

@@ -11,38 +11,43 @@ constexpr int kMaxTileRows = 128;
 
 constexpr int kKiB = 1024;
 
-// In bytes that the busiest block must move. The constants come from timings on H100 and H200.
-int64_t cost_of(const ProductShape& shape, const ProductTiling& tiling) {
-  const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
-  // A warpgroup takes as long for fewer rows, and inputs come from L2, which is cheaper than weights.
-  const int rows = std::max(tiling.tile_rows, kWarpgroupRows) + shape.planned_rows * 3 / 4;
-  const int exchange = (tiling.split - 1) * (36 * kKiB + shape.planned_rows * 600);
-  return int64_t{rounds} * rows * ceil_div(tiling.steps, tiling.split) * kProductStepBytes + exchange;
-}
+struct Cut {
+  ProductTiling tiling;
+  int64_t cost = std::numeric_limits<int64_t>::max();  // In bytes that the busiest block must move.
+  bool fits = false;                                   // All its blocks run at once.
+};
 
-ProductTiling cheapest_cut(const ProductShape& shape, int multiprocessors) {
-  ProductTiling best;
-  int64_t best_cost = std::numeric_limits<int64_t>::max();
-  for (int split = 1; split <= kMaxProductSplit; split *= 2) {
-    // Larger clusters cannot use every multiprocessor, since each must lie within one group of them.
-    const int room = split <= 2 ? multiprocessors : multiprocessors * 3 / 4;
-    for (int tile_rows = 16; tile_rows <= kMaxTileRows; tile_rows += 16) {
-      ProductTiling cut{
-          .tile_rows = tile_rows, .split = split, .tiles = ceil_div(shape.weight_rows, tile_rows)};
-      cut.steps = ceil_div(shape.row_bytes, kProductStepBytes);
-      cut.steps_per_stage = std::min({kMaxTileRows / tile_rows, 4, cut.steps});
-      if (split > 1 && (cut.tiles * split > room || cut.steps < split * cut.steps_per_stage)) continue;
-      cut.blocks = ceil_div(cut.tiles, ceil_div(cut.tiles, room)) * split;
-      if (const int64_t cost = cost_of(shape, cut); cost < best_cost) {
-        best = cut;
-        best_cost = cost;
-      }
-    }
+// The constants come from timings on H100 and H200.
+Cut cheapest_cut(WeightShape weight, int split, int input_rows, int multiprocessors) {
+  // Larger clusters cannot use every multiprocessor, since each must lie within one group of them.
+  const int room = std::max(split <= 2 ? multiprocessors : multiprocessors * 3 / 4, 1);
+  const int steps = ceil_div(weight.row_bytes, kProductStepBytes);
+  Cut best;
+  for (int tile_rows = 16; tile_rows <= kMaxTileRows; tile_rows += 16) {
+    ProductTiling cut{.tile_rows = tile_rows, .split = split, .tiles = ceil_div(weight.rows, tile_rows)};
+    cut.steps_per_stage = std::min({kMaxTileRows / tile_rows, 4, ceil_div(steps, split)});
+    const int rounds = ceil_div(cut.tiles * split, room);
+    cut.blocks = split > 1 ? cut.tiles * split : ceil_div(cut.tiles, rounds);
+    // A warpgroup takes as long for fewer rows, and inputs come from L2, which is cheaper than weights.
+    const int rows = std::max(tile_rows, kWarpgroupRows) + input_rows * 3 / 4;
+    const int exchange = (split - 1) * (36 * kKiB + input_rows * 600);
+    const int64_t cost = int64_t{rounds} * (rows * ceil_div(steps, split) * kProductStepBytes + exchange);
+    if (cost < best.cost) best = {cut, cost, split == 1 || rounds == 1};
   }
   return best;
 }
 
 }  // namespace
+
+KSplit choose_k_split(WeightShape weight, int input_rows, int multiprocessors) {
+  const int steps = ceil_div(weight.row_bytes, kProductStepBytes);
+  Cut best;
+  for (int split = 1; split <= std::min(kMaxProductSplit, steps); split *= 2) {
+    const Cut cut = cheapest_cut(weight, split, input_rows, multiprocessors);
+    if (cut.fits && cut.cost < best.cost && steps >= split * cut.tiling.steps_per_stage) best = cut;
+  }
+  return {best.tiling.split, steps, best.tiling.steps_per_stage};
+}
 
 int ProductTiling::shared_bytes() const {
   // Warpgroups read 64 rows whatever the tile has. They ignore the extra results, but need the memory.
@@ -52,13 +57,17 @@ int ProductTiling::shared_bytes() const {
 }
 
 ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
-  ProductTiling tiling = cheapest_cut(shape, multiprocessors);
+  ProductTiling tiling =
+      cheapest_cut(shape.weight, shape.split.parts, shape.input_rows, multiprocessors).tiling;
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
-  const int stages = rounds * ceil_div(ceil_div(tiling.steps, tiling.steps_per_stage), tiling.split);
+  // Of the shortest part, which must not miss the stage that releases the next kernel.
+  const int fewest_stages =
+      rounds * ceil_div(shape.split.steps_of(tiling.split - 1).size(), tiling.steps_per_stage);
+  const int stages = rounds * ceil_div(shape.split.steps_of(0).size(), tiling.steps_per_stage);
   // Timed on an H100: a long stream at full width gains from a deeper ring, and from fewer waiting kernels.
   const bool is_long = shape.input_rows == 64 && stages * tiling.weight_stage_bytes() >= 512 * kKiB;
-  tiling.release_stage = is_long ? stages - 3 : 0;
+  tiling.release_stage = is_long ? fewest_stages - 3 : 0;
   const int input_budget = (shape.input_rows <= 16 ? 24 : is_long ? 32 : 48) * kKiB;
   tiling.input_stages =
       std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});

@@ -6,18 +6,37 @@
 // tested anywhere.
 namespace gorgon::cuda {
 
-// Bytes of K that the tensor cores sum by themselves. Their FP8 sums are short of FP32's precision, so
-// each step's is added to the total separately.
+// K is counted in steps of this many bytes.
 inline constexpr int kProductStepBytes = 256;
 inline constexpr int kWarpgroupRows = 64;
 inline constexpr int kMaxProductStages = 12;
 inline constexpr int kMaxProductSplit = 4;
 
-struct ProductShape {
-  int weight_rows = 0;
+// The order of a product's sums. The tensor cores sum each of 1, 2 or 4 parts of K from its start to its end,
+// and the parts are then added from first to last. Every kernel that keeps to this gives the same bits.
+struct KSplit {
+  int parts = 1;
+  int steps = 0;
+  int unit = 1;  // Parts start at multiples of this many steps.
+
+  constexpr Range steps_of(int part) const { return split_range(steps, unit, parts, part); }
+};
+
+struct WeightShape {
+  int rows = 0;
   int row_bytes = 0;
+};
+
+// The split that suits the streaming product of this many rows best.
+KSplit choose_k_split(WeightShape weight, int input_rows, int multiprocessors);
+
+// A deterministic product's split is that of this many rows, whatever it has.
+inline constexpr int kFixedOrderRows = 32;
+
+struct ProductShape {
+  WeightShape weight;
+  KSplit split;
   int input_rows = 0;    // 8, 16, 32 or 64.
-  int planned_rows = 0;  // The row count that tile_rows and split are chosen for.
   int shared_bytes = 0;  // A block's budget.
 };
 
@@ -26,7 +45,6 @@ struct ProductTiling {
   int split = 1;      // 1, 2 or 4 blocks of a cluster share a tile's K. Then no block has a second tile.
   int tiles = 0;
   int blocks = 0;
-  int steps = 0;  // Over the whole of K.
   int steps_per_stage = 1;
   int weight_stages = 0;
   int stages_in_flight = 0;
@@ -34,7 +52,6 @@ struct ProductTiling {
   int input_rows = 0;
   int release_stage = 0;  // The next kernel may start once this stage is requested.
 
-  constexpr Range steps_of(int part) const { return split_range(steps, steps_per_stage, split, part); }
   constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }
   constexpr int weight_stage_bytes() const { return tile_rows * steps_per_stage * kProductStepBytes; }
   constexpr int input_stage_bytes() const { return input_rows * kProductStepBytes; }
@@ -48,7 +65,6 @@ struct ProductTiling {
   int shared_bytes() const;
 };
 
-// Only tile_rows and split decide the order of the sums, and they ignore input_rows and shared_bytes.
 ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors);
 
 }  // namespace gorgon::cuda

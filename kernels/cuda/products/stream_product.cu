@@ -1,11 +1,8 @@
-#include <cudaTypedefs.h>
-
 #include <algorithm>
-#include <vector>
-
-#include "kernels/cuda/kernels.h"
 
 #include "kernels/cuda/products/product_output.cuh"
+#include "kernels/cuda/products/products.h"
+#include "kernels/cuda/tensor_map.h"
 
 // A GEMM for few rows (wgmma, TMA, split-K over a cluster), where time is the weights' trip from memory. The
 // weights take the tensor cores' 64-row side, and stream through a ring in shared memory that starts to fill
@@ -161,21 +158,19 @@ class ProductBlock {
         signals_.input_full[inputs.stage].wait(inputs.parity);
         const uint64_t right =
             tile_descriptor(input_ring + inputs.stage * kRows * kProductStepBytes, kSwizzleBytes);
-        float partial[kRows / 2];
-        pin(partial);
+        pin(sums);
         begin_products();
 #pragma unroll
         for (int k = 0; k < 4 * kStepLines; ++k) {
-          multiply(Element{}, partial, advanced(left, k / 4 * kSwizzleBytes + k % 4 * 32),
-                   advanced(right, k / 4 * kRows * kLineBytes + k % 4 * 32), k > 0);
+          multiply(Element{}, sums, advanced(left, k / 4 * kSwizzleBytes + k % 4 * 32),
+                   advanced(right, k / 4 * kRows * kLineBytes + k % 4 * 32), true);
         }
-        finish_products();
-        pin(partial);
+        commit_products();
+        await_products();
+        pin(sums);
         if (signals) signals_.input_free[inputs.stage].arrive();
         inputs.advance(tiling_.input_stages);
         left = advanced(left, kStepLines * kSwizzleBytes);
-#pragma unroll
-        for (int i = 0; i < kRows / 2; ++i) sums[i] += partial[i];
       }
       if (signals) signals_.weight_free[weights.stage].arrive();
       weights.advance(tiling_.weight_stages);
@@ -215,59 +210,21 @@ __global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
 #endif
 }
 
-// Bytes, in the 128-byte swizzle; whatever lies outside `extents` arrives as zeros.
-CUtensorMap tensor_map(void* data, const std::vector<cuuint64_t>& extents,
-                       const std::vector<cuuint64_t>& strides, const std::vector<cuuint32_t>& box) {
-  // Looked up at run time, so that the program starts on machines without a driver.
-  static const auto encode = [] {
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault,
-                                           nullptr),
-          "find cuTensorMapEncodeTiled");
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  const cuuint32_t dense[] = {1, 1, 1, 1};
-  CUtensorMap map;
-  const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, extents.size(), data, extents.data(), strides.data(),
-             box.data(), dense, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS)
-    throw std::runtime_error("CUDA refused a tensor map, with error " + std::to_string(status));
-  return map;
-}
-
 template <class Element, int kRows>
-void launch_product(const Queue& queue, const StreamingProduct& product) {
+void launch_product(const Queue& queue, const Product& product) {
   // What the multiprocessor has, less room for the small kernels that wait beside this one.
   constexpr int kSharedBudget = 218 << 10;
   const Matrix& weight = product.weight;
-  const int row_bytes = weight.cols * size_of(weight.dtype);
-  const int passes = ceil_div(product.in.rows, kRows);
-  // Passes run side by side, unless that would make the order of the sums depend on their number.
-  const int multiprocessors =
-      product.fixed_order ? queue.multiprocessors : std::max(queue.multiprocessors / passes, 1);
-  const ProductTiling tiling = choose_tiling({.weight_rows = weight.rows,
-                                              .row_bytes = row_bytes,
-                                              .input_rows = kRows,
-                                              .planned_rows = product.fixed_order ? kStreamedRows / 2 : kRows,
-                                              .shared_bytes = kSharedBudget},
-                                             multiprocessors);
-  const auto size = [](int value) { return static_cast<cuuint32_t>(value); };
-  // Eight rows at a time, so that each row's share of a stage is one run in memory.
-  const CUtensorMap weight_map = tensor_map(
-      weight.data, {kLineBytes, 8, size(ceil_div(row_bytes, kLineBytes)), size(ceil_div(weight.rows, 8))},
-      {weight.row_bytes(), kLineBytes, 8 * weight.row_bytes()},
-      {kLineBytes, 8, size(tiling.steps_per_stage * kStepLines), size(tiling.tile_rows / 8)});
-  const CUtensorMap input_map = tensor_map(product.in.data, {size(row_bytes), size(product.in.rows)},
-                                           {product.in.row_bytes()}, {kLineBytes, kRows});
+  const int passes = ceil_div(product.in.rows, kRows);  // They run side by side.
+  const ProductTiling tiling =
+      choose_tiling({shape_of(weight), product.split, kRows, kSharedBudget}, queue.multiprocessors / passes);
   ProductArgs args{
-      weight_map,
-      input_map,
+      map_row_groups(weight, tiling.tile_rows, tiling.steps_per_stage * kStepLines),
+      map_lines(product.in, kRows),
       tiling,
       {},
       {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated}};
-  for (int part = 0; part < tiling.split; ++part) args.steps[part] = tiling.steps_of(part);
+  for (int part = 0; part < tiling.split; ++part) args.steps[part] = product.split.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
          {dim3(tiling.blocks, passes), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
           static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
@@ -276,7 +233,7 @@ void launch_product(const Queue& queue, const StreamingProduct& product) {
 
 }  // namespace
 
-void stream_product(const Queue& queue, const StreamingProduct& product) {
+void stream_product(const Queue& queue, const Product& product) {
   const auto with_type = [&]<class Element>(Element) {
     with_size_for<8, 16, 32, kStreamedRows>(std::min(product.in.rows, kStreamedRows), [&](auto rows) {
       launch_product<Element, decltype(rows)::value>(queue, product);

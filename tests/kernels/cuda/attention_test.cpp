@@ -32,6 +32,7 @@ struct Case {
   int sinks = 0;
   int padding = 0;
   bool extras = false;  // Bias and head norms.
+  float spread = 1.5F;  // Of the queries. A wide one makes the softmax rescale its sums.
 };
 
 // Lays sequences over shuffled pages of random KV, rotates their new rows in, and attends.
@@ -53,7 +54,7 @@ class Scene {
     ModelConfig config;
     config.head_dim = heads.dim;
     qkv_ = side_.random(static_cast<int>(rows_.size()), (heads.query + 2 * heads.kv) * heads.dim,
-                        setup_.dtype, 1.5F);
+                        setup_.dtype, setup_.spread);
     rotate_ = {.qkv = qkv_,
                .query_heads = heads.query,
                .rows = side_.arena.copy_of(rows_),
@@ -75,9 +76,9 @@ class Scene {
 
   Values attend() { return attend({0, qkv_.rows}, segments_); }
 
-  // The first sequence's row, as a step of its own.
+  // As a step of its own.
   Values attend_alone(int row) {
-    return attend({row, row + 1}, {{segments_[0].pages, row, 1, rows_[row].position}});
+    return attend({row, row + 1}, {{segments_[rows_[row].segment].pages, row, 1, rows_[row].position}});
   }
 
  private:
@@ -118,19 +119,19 @@ class Scene {
 
   Values attend(Range rows, const std::vector<SegmentInfo>& segments) {
     const Heads heads = setup_.heads;
-    side_.backend.reserve_attention(qkv_.rows, heads.query, heads.dim);
-    const AttentionArgs args{.qkv = qkv_,
-                             .out = side_.poisoned(qkv_.rows, heads.query * heads.dim, setup_.out_type),
-                             .query_heads = heads.query,
-                             .rows = rotate_.rows,
-                             .segments = side_.arena.copy_of(segments),
-                             .row_range = rows,
-                             .segment_range = {0, static_cast<int>(segments.size())},
-                             .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
-                             .rotations = rotate_.rotations,
-                             .kv = kv_,
-                             .spans_only = setup_.tail + setup_.sinks + setup_.padding == 0,
-                             .next_weight = side_.arena.matrix(4096, 4096, DType::FP8)};
+    const AttentionArgs args{
+        .qkv = qkv_,
+        .out = side_.poisoned(qkv_.rows, heads.query * heads.dim, setup_.out_type),
+        .query_heads = heads.query,
+        .rows = rotate_.rows,
+        .segments = side_.arena.copy_of(segments),
+        .row_range = rows,
+        .segment_range = {0, static_cast<int>(segments.size())},
+        .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
+        .rotations = rotate_.rotations,
+        .kv = kv_,
+        .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena),
+        .next_weight = side_.arena.matrix(4096, 4096, DType::FP8)};
     side_.recorded([&] { side_.backend.attend(args); });
     return side_.values(args.out.slice(rows));
   }
@@ -153,7 +154,7 @@ constexpr Heads kShareOf70B{8, 1, 128};
 
 class Attention : public CudaTest {
  protected:
-  static void check(const Case& setup, bool deterministic = false) {
+  static void check(const Case& setup) {
     SCOPED_TRACE(fmt::format("{} heads of {}, {} with {} KV, {} sequences, the first {}+{}, tail {}",
                              setup.heads.query, setup.heads.dim, name_of(setup.dtype), name_of(setup.kv_type),
                              setup.sequences.size(), setup.sequences[0].cached, setup.sequences[0].rows,
@@ -166,8 +167,7 @@ class Attention : public CudaTest {
     const double tolerance = setup.out_type == DType::FP8                               ? 4e-2
                              : setup.dtype == DType::F16 && setup.kv_type != DType::FP8 ? 2e-3
                                                                                         : 1e-2;
-    expect_like_cpu(attention, tolerance, static_cast<size_t>(setup.heads.query) * setup.heads.dim,
-                    deterministic);
+    expect_like_cpu(attention, tolerance, static_cast<size_t>(setup.heads.query) * setup.heads.dim, hopper());
   }
 };
 
@@ -238,19 +238,44 @@ TEST_F(Attention, HeedsWindowsAndSinks) {
   }
 }
 
+TEST_F(Attention, RescalesWhenScoresJump) {
+  for (const std::vector<Sequence>& sequences : {std::vector<Sequence>{{2000, 2}}, {{1500, 200}}})
+    check({kLlama8B, sequences, DType::F16, DType::F16, DType::F16, 8, 0, 0, 0, false, 12});
+}
+
+TEST_F(Attention, TakesOneSplitWhereNoOrderIsAskedFor) {
+  const auto attention = [&](Side& side) {
+    Scene scene(side, {.heads = kLlama8B, .sequences = {{100, 300}}, .out_type = DType::FP8});
+    scene.rotate();
+    return scene.attend();
+  };
+  expect_like_cpu(attention, 4e-2, 4096, false);
+}
+
+// A row alone has a block for each split. In a prompt or a large batch, one block takes them all.
 TEST_F(Attention, DeterministicRowsIgnoreTheirNeighbours) {
   if (!hopper()) GTEST_SKIP() << "--deterministic needs Hopper";
-  for (const Heads heads : {kSmolLm, kShareOf70B}) {
-    const Case setup{.heads = heads, .sequences = {{500, 200}, {3, 9}}, .tail = 8};
-    check(setup, true);
-    Side side(gpu(true));
-    Scene scene(side, setup);
-    scene.rotate();
-    const Values all = scene.attend();
-    for (const int row : {0, 19, 20, 84, 199}) {
-      const Values alone = scene.attend_alone(row);
-      ASSERT_TRUE(std::equal(alone.begin(), alone.end(), all.begin() + row * std::ssize(alone)))
-          << "row " << row;
+  std::vector<Sequence> batch;
+  for (int i = 0; i < 140; ++i) batch.push_back({i * i * 7 % 1301, 1});
+  for (const Heads heads : {kSmolLm, kLlama8B, kLlama70B, kShareOf70B}) {
+    for (const auto& sequences : {std::vector<Sequence>{{1500, 800}, {3, 9}}, batch}) {
+      for (const DType kv_type : {DType::BF16, DType::FP8}) {
+        for (const bool unusual : {false, true}) {
+          SCOPED_TRACE(fmt::format("{} heads, {} sequences, {} KV, {}", heads.query, sequences.size(),
+                                   name_of(kv_type), unusual));
+          Case setup{.heads = heads, .sequences = sequences, .kv_type = kv_type, .tail = 8};
+          if (unusual) setup = {heads, sequences, DType::BF16, kv_type, DType::FP8, 8, 700, 4, 0, false, 40};
+          Side side(gpu(true));
+          Scene scene(side, setup);
+          scene.rotate();
+          const Values all = scene.attend();
+          for (const int row : {0, 19, 44, 84, 139}) {
+            const Values alone = scene.attend_alone(row);
+            EXPECT_TRUE(std::equal(alone.begin(), alone.end(), all.begin() + row * std::ssize(alone)))
+                << "row " << row;
+          }
+        }
+      }
     }
   }
 }

@@ -97,8 +97,19 @@ class CudaTest : public testing::Test {
 
   static void expect_like_cpu(const Computation& computation, double tolerance, size_t width,
                               bool deterministic = false) {
-    static const auto cpu = make_cpu_backend(8);
-    expect_close(compute(gpu(deterministic), computation), compute(*cpu, computation), tolerance, width);
+    expect_close(compute(gpu(deterministic), computation), compute(cpu(), computation), tolerance, width);
+  }
+
+  // With cuBLASLt's help, and with our kernels alone.
+  static void expect_both_like_cpu(const Computation& computation, double tolerance, size_t width) {
+    const Values expected = compute(cpu(), computation);
+    for (const bool deterministic : {false, hopper()})
+      expect_close(compute(gpu(deterministic), computation), expected, tolerance, width);
+  }
+
+  static Backend& cpu() {
+    static const auto backend = make_cpu_backend(8);
+    return *backend;
   }
 };
 

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "kernels/cuda/products/product_tiling.h"
+#include "kernels/cuda/products/products.h"
 #include "tests/kernels/cuda/fixture.h"
 
 namespace gorgon {
@@ -54,12 +54,12 @@ class Product : public CudaTest {
 TEST_F(Product, MatchesTheCpu) {
   for (const DType dtype : weight_types()) {
     for (const Weight shape : kSmallWeights) {
-      for (const int rows : {1, 13, 32, 64, 131, 300, 512, kCublasRows}) {
+      for (const int rows : {1, 13, 32, 64, 131, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
         const DType out = dtype != DType::FP8 && rows != 13 ? DType::F32
                           : dtype == DType::F16             ? dtype
                                                             : DType::BF16;
-        expect_like_cpu(product(shape, rows, dtype, out), tolerance_of(out), shape.rows);
+        expect_both_like_cpu(product(shape, rows, dtype, out), tolerance_of(out), shape.rows);
       }
     }
   }
@@ -68,7 +68,7 @@ TEST_F(Product, MatchesTheCpu) {
 TEST_F(Product, Fp8GivesFp32Logits) {
   if (!hopper()) GTEST_SKIP() << "FP8 needs Hopper";
   for (const int rows : {4, 200, kCublasRows})
-    expect_like_cpu(product({2048, 1024}, rows, DType::FP8, DType::F32), 1e-3, 2048);
+    expect_both_like_cpu(product({2048, 1024}, rows, DType::FP8, DType::F32), 1e-3, 2048);
 }
 
 TEST_F(Product, GatedMatchesTheCpu) {
@@ -78,7 +78,7 @@ TEST_F(Product, GatedMatchesTheCpu) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
         // cuBLASLt rounds before the gate. That shifts a row's FP8 scale, and so how all of its values round.
         const int slack = dtype == DType::FP8 && rows == kCublasRows ? 4 : 2;
-        expect_like_cpu(gated_product(shape, rows, dtype), slack * tolerance_of(dtype), shape.rows / 2);
+        expect_both_like_cpu(gated_product(shape, rows, dtype), slack * tolerance_of(dtype), shape.rows / 2);
       }
     }
   }
@@ -118,16 +118,51 @@ TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
   }
 }
 
+TEST_F(Product, EveryGridGivesTheStreamingProductsBits) {
+  if (!hopper()) GTEST_SKIP() << "our products need Hopper";
+  constexpr int kRows = 300;
+  const cuda::Queue& queue = cuda_queue_of(gpu(true));
+  for (const DType dtype : weight_types()) {
+    const DType narrow = dtype == DType::F16 ? dtype : DType::BF16;
+    // The second gives blocks several tiles.
+    for (const Weight shape : {Weight{1008, 3344}, Weight{12288, 1024}}) {
+      Side side(gpu(true));
+      const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
+      const Matrix in = side.random(kRows, shape.cols, dtype);
+      const int steps = ceil_div(cuda::shape_of(weight).row_bytes, cuda::kProductStepBytes);
+      for (const int parts : {1, 2, 4}) {
+        for (const auto& [type, gated] : {std::pair{DType::F32, false}, {narrow, false}, {narrow, true}}) {
+          if (shape.rows > 1008 && (dtype != DType::FP8 || type == DType::F32)) continue;
+          const auto bytes_of = [&, type = type, gated = gated](const auto& multiply) {
+            Side run(gpu(true));
+            const Matrix out = run.poisoned(kRows + 1, gated ? shape.rows / 2 : shape.rows, type);
+            multiply(cuda::Product{in, weight, out, gated, {parts, steps, 1}});
+            return read_array(run.backend, out.row<uint64_t>(0), out.rows * out.row_bytes() / 8);
+          };
+          const auto expected =
+              bytes_of([&](const cuda::Product& product) { stream_product(queue, product); });
+          for (const cuda::TileGrid& grid : cuda::possible_grids(kRows, {parts, steps, 1})) {
+            EXPECT_TRUE(expected ==
+                        bytes_of([&](const cuda::Product& product) { tiled_product(queue, product, grid); }))
+                << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, sharing {}", name_of(dtype),
+                               shape.rows, shape.cols, name_of(type), gated, parts, grid.cols,
+                               static_cast<int>(grid.sharing));
+          }
+        }
+      }
+    }
+  }
+}
+
 using FullSizeProduct = Product;
 
 TEST_F(FullSizeProduct, MatchesTheCpu) {
   if (!hopper()) GTEST_SKIP() << "the streaming product needs Hopper";
   // The CPU multiplies a spread of the weight's rows: whole weights would take it minutes.
-  const auto cpu = make_cpu_backend(8);
   for (const DType dtype : {DType::BF16, DType::FP8}) {
     for (const Weight shape : kLargeWeights) {
-      Side side(gpu());
-      Side reference(*cpu);
+      Side side(gpu(true));
+      Side reference(cpu());
       const Matrix in = side.random(64, shape.cols, dtype);
       const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
       std::vector<int32_t> picked(256);
@@ -137,9 +172,9 @@ TEST_F(FullSizeProduct, MatchesTheCpu) {
       const Matrix cpu_sample = reference.arena.matrix(256, shape.cols, DType::F32);
       const Matrix cpu_in = reference.arena.matrix(64, shape.cols, DType::F32);
       const Matrix expected = reference.arena.matrix(64, 256, DType::F32);
-      write_matrix(*cpu, side.values(sample), cpu_sample);
-      write_matrix(*cpu, side.values(in), cpu_in);
-      cpu->linear(cpu_in, cpu_sample, expected);
+      write_matrix(cpu(), side.values(sample), cpu_sample);
+      write_matrix(cpu(), side.values(in), cpu_in);
+      cpu().linear(cpu_in, cpu_sample, expected);
 
       for (const int rows : {1, 64}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
@@ -161,12 +196,14 @@ TEST(ProductTiling, CoversTheWeightWithinItsBudget) {
     for (const Weight shape : weights) {
       for (const int rows : {8, 16, 32, 64}) {
         const int budget = 218 << 10;
-        const auto tiling = cuda::choose_tiling({shape.rows, 2 * shape.cols, rows, rows, budget}, 132);
+        const cuda::WeightShape weight{shape.rows, 2 * shape.cols};
+        const cuda::KSplit split = cuda::choose_k_split(weight, cuda::kFixedOrderRows, 132);
+        const auto tiling = cuda::choose_tiling({weight, split, rows, budget}, 132);
         EXPECT_GE(tiling.tiles * tiling.tile_rows, shape.rows);
         EXPECT_LE(tiling.blocks, 132);
         EXPECT_LE(tiling.shared_bytes(), budget);
         EXPECT_TRUE(tiling.split == 1 || tiling.blocks == tiling.tiles * tiling.split);
-        EXPECT_GT(tiling.steps_of(tiling.split - 1).size(), 0);
+        EXPECT_GT(split.steps_of(tiling.split - 1).size(), 0);
       }
     }
   }

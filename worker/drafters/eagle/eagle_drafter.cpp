@@ -143,7 +143,7 @@ Matrix EagleDrafter::join_embeddings(const RowBatch& batch) {
   norm.weight = weights_.layer.attention_norm;
   norm.out = columns(joined, {0, hidden});
   norm.source_rows = same_rows_;  // That spares the residual.
-  backend_->add_norm(norm);
+  decoder_.sum_and_norm(norm);
   return joined_.from(*backend_, joined, weights_.layer.qkv);
 }
 
@@ -152,7 +152,7 @@ void EagleDrafter::add_children(const EagleLevel& level, const RowBatch& batch) 
   decoder_.attention_block(weights_.layer, join_embeddings(batch), batch, cache_->layer(0));
   decoder_.mlp_block(weights_.layer, rows);
   const Matrix normed = decoder_.normed(weights_.lm_head, rows);
-  backend_->add_norm(decoder_.norm_args(weights_.final_norm, normed));
+  decoder_.sum_and_norm(decoder_.norm_args(weights_.final_norm, normed));
 
   const int earlier_rows = std::max(level.depth - 1, 0) * rows + (level.depth > 0 ? level.segment_count : 0);
   const int first = earlier_rows + rows <= logits_.rows ? earlier_rows : 0;

@@ -1,0 +1,41 @@
+#include "kernels/cuda/attention/attention.h"
+
+#include <bit>
+
+#include "kernels/cuda/kernels.h"
+
+namespace gorgon::cuda {
+namespace {
+
+// About what fills the device with a whole tree's queries.
+int fixed_splits(int query_heads) {
+  return std::clamp(static_cast<int>(std::bit_ceil(256U / query_heads)), 4, kMaxAttentionSplits);
+}
+
+}  // namespace
+
+void attend(const Queue& queue, const AttentionArgs& args, bool deterministic) {
+  const AttentionScratch& scratch = args.scratch;
+  const int64_t queries = int64_t{args.row_range.size()} * args.query_heads;
+  if (queries > scratch.parts) throw std::logic_error("attention has more rows than its scratch");
+  AttentionParts parts{scratch.values, static_cast<SoftmaxSums*>(scratch.sums),
+                       fixed_splits(args.query_heads)};
+  // A third of the multiprocessors can nearly saturate the memory, and parts cost a trip through L2.
+  if (3 * span_blocks(queue, args) < queue.multiprocessors && queries * parts.splits <= scratch.parts)
+    parts.count = parts.splits;
+
+  if (parts.count == 1 && suits_decode_spans(queue, args)) {
+    decode_spans(queue, args, parts);
+  } else {
+    if (parts.count == 1 && !deterministic) parts.splits = 1;
+    attend_to_spans(queue, args, parts);
+  }
+  if (args.out.dtype != DType::FP8 || finishes_to_fp8(args, parts))
+    return finish_attention(queue, args, parts);
+  AttentionArgs wide = args;
+  wide.out = {scratch.unquantized, args.qkv.dtype, args.out.rows, args.out.cols, args.out.cols};
+  finish_attention(queue, wide, parts);
+  convert(queue, wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
+}
+
+}  // namespace gorgon::cuda

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/attention_args.h"
+#include "kernels/cuda/queue.h"
+
+// The host's view of the attention kernels. They keep to the one order of online_softmax.cuh.
+namespace gorgon::cuda {
+
+// Tiles of a context are dealt out to the splits in turn, by absolute position. So splits are balanced
+// though the host knows no length. Their count is a power of two.
+inline constexpr int kAttentionTile = 64;
+inline constexpr int kMaxAttentionSplits = 16;
+
+struct alignas(8) SoftmaxSums {
+  float offset;  // What was taken from every score, in units of log2.
+  float total;
+};
+
+// Unnormalized results, [row of the range, query head, part].
+struct AttentionParts {
+  float* values = nullptr;  // head_dim each.
+  SoftmaxSums* sums = nullptr;
+  int splits = 1;
+  int count = 1;  // `splits`, if each has a block of its own; or 1, if a block merges them as it goes.
+
+  constexpr int64_t index(const AttentionArgs& args, int row, int head, int part) const {
+    return (int64_t{row - args.row_range.begin} * args.query_heads + head) * count + part;
+  }
+};
+
+// From a product with a stored key to a score in units of log2.
+inline float score_scale(const KvLayer& kv) {
+  return std::numbers::log2e_v<float> * kv.key_scale / std::sqrt(static_cast<float>(kv.head_dim));
+}
+
+// How many blocks attend_to_spans() takes for each part.
+int span_blocks(const Queue& queue, const AttentionArgs& args);
+void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+
+// The same bits in one part, faster for large batches over an FP8 cache.
+bool suits_decode_spans(const Queue& queue, const AttentionArgs& args);
+void decode_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+
+// Merges the parts with each row's sinks and tail.
+bool finishes_to_fp8(const AttentionArgs& args, const AttentionParts& parts);
+void finish_attention(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+
+}  // namespace gorgon::cuda

@@ -1,0 +1,114 @@
+// Times every way to run a product, in microseconds, beside cuBLASLt. A star marks the engine's choice.
+// Grids read: columns, t if the parts are summed in turn, and w or k if a cluster shares weights or a tile.
+
+#include <fmt/core.h>
+
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/products/products.h"
+#include "tools/bench/timing.h"
+
+namespace gorgon::cuda {
+namespace {
+
+struct Layer {
+  const char* name;
+  int rows;
+  int cols;
+  bool gated;
+  DType dtype = DType::FP8;
+};
+
+class Sweep {
+ public:
+  Sweep(Backend& backend, const Layer& layer) : backend_(&backend), layer_(layer), arena_(backend) {
+    // Enough copies that each comes from memory.
+    const size_t bytes = Arena::matrix_bytes(layer.rows, layer.cols, layer.dtype);
+    for (size_t total = 0; weights_.size() < 4 || (total < (size_t{200} << 20) && weights_.size() < 32);
+         total += bytes) {
+      fill_random(backend, weights_.emplace_back(arena_.matrix(layer.rows, layer.cols, layer.dtype)), 0.02F,
+                  total);
+    }
+    in_ = arena_.matrix(kMostRows, layer.cols, layer.dtype);
+    fill_random(backend, in_, 1, 1);
+    wide_ = arena_.matrix(kMostRows, layer.rows, DType::BF16);
+    out_ = arena_.matrix(kMostRows, layer.gated ? layer.rows / 2 : layer.rows, DType::BF16);
+  }
+
+  void run(int rows) {
+    const Queue& queue = cuda_queue_of(*backend_);
+    const WeightShape shape = shape_of(weights_.front());
+    const KSplit split = choose_k_split(shape, kFixedOrderRows, queue.multiprocessors);
+    const Matrix in = in_.first(rows);
+    const auto product = [&](const Matrix& weight, KSplit order) {
+      return Product{in, weight, out_, layer_.gated, order};
+    };
+    fmt::print("{:9} {:4} rows, split {}:", layer_.name, rows, split.parts);
+    if (rows <= kStreamedRows) {
+      for (const int parts : {1, 2, 4}) {
+        if (parts > split.steps) continue;
+        const KSplit order = parts == split.parts ? split : KSplit{parts, split.steps, 1};
+        time(fmt::format("split{}", parts),
+             [&](const Matrix& weight) { stream_product(queue, product(weight, order)); });
+      }
+      return fmt::print("\n");
+    }
+    if (rows <= 512)
+      time("stream", [&](const Matrix& weight) { stream_product(queue, product(weight, split)); });
+    time("inexact", [&](const Matrix& weight) {
+      layer_.gated ? backend_->gated_linear(in, weight, wide_.first(rows), out_.first(rows))
+                   : backend_->linear(in, weight, out_.first(rows));
+    });
+    const TileGrid chosen = choose_grid(rows, shape, split, queue.multiprocessors);
+    for (const TileGrid& grid : possible_grids(rows, split)) {
+      const char* sharing = grid.sharing == Sharing::Weights ? "w" : grid.sharing == Sharing::Tile ? "k" : "";
+      const bool is_chosen = grid.cols == chosen.cols && grid.sharing == chosen.sharing;
+      time(fmt::format("{}{}{}{}", is_chosen ? "*" : "", grid.cols, grid.in_turn ? "t" : "", sharing),
+           [&](const Matrix& weight) { tiled_product(queue, product(weight, split), grid); });
+    }
+    fmt::print("\n");
+  }
+
+  static constexpr int kMostRows = 2048;
+
+ private:
+  void time(const std::string& name, const std::function<void(const Matrix&)>& multiply) {
+    multiply(weights_.front());
+    const auto all = [&] { std::ranges::for_each(weights_, multiply); };
+    const double seconds =
+        median_of_runs(3, [&] { return device_seconds(*backend_, [&] { backend_->replay(0, all); }); });
+    backend_->forget_recordings();
+    fmt::print(" {} {:.1f}", name, 1e6 * seconds / static_cast<double>(weights_.size()));
+  }
+
+  Backend* backend_;
+  Layer layer_;
+  Arena arena_;
+  std::vector<Matrix> weights_;
+  Matrix in_;
+  Matrix wide_;
+  Matrix out_;
+};
+
+}  // namespace
+}  // namespace gorgon::cuda
+
+int main() {
+  using gorgon::DType;
+  using gorgon::cuda::Layer;
+  const auto backend = gorgon::make_cuda_backend(0, false);
+  for (const Layer& layer : {Layer{"8B qkv", 6144, 4096, false},
+                             {"8B out", 4096, 4096, false},
+                             {"8B gate", 28672, 4096, true},
+                             {"8B down", 4096, 14336, false},
+                             {"70/8 qkv", 1280, 8192, false},
+                             {"70/8 out", 8192, 1024, false},
+                             {"70/8 gate", 7168, 8192, true},
+                             {"70/8 down", 8192, 3584, false},
+                             {"bf16 gate", 28672, 4096, true, DType::BF16},
+                             {"bf16 down", 4096, 14336, false, DType::BF16},
+                             {"135M gate", 3072, 576, true, DType::BF16},
+                             {"135M down", 576, 1536, false, DType::BF16}}) {
+    gorgon::cuda::Sweep sweep(*backend, layer);
+    for (const int rows : {1, 64, 128, 256, 512, gorgon::cuda::Sweep::kMostRows}) sweep.run(rows);
+  }
+}

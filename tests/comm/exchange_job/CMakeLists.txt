@@ -1,0 +1,6 @@
+add_executable(exchange_job exchange_job.cpp)
+target_link_libraries(exchange_job PRIVATE gorgon_cli)
+if(GORGON_HAS_CUDA)
+  target_sources(exchange_job PRIVATE probes.cu)
+  target_link_libraries(exchange_job PRIVATE CUDA::cudart_static)
+endif()

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# All that needs a GPU, on any Hopper machine: the tests, and then eight ranks' times beside one's.
+# Ranks get a card each where there are enough, and else share under MPS. Run deploy/test.sh once before.
+#
+#   tests/gpu/run.sh [PYTEST OPTION...]      PYTHON names another interpreter
+set -euo pipefail
+source "$(dirname "$0")/../../deploy/common.sh"
+cd "$checkout"
+python=${PYTHON:-$venv/bin/python}
+export GORGON_TEST_DEVICE=cuda GORGON_BUILD_DIR=$build_dir PYTHONPATH=tests
+
+status=0
+timeout 900 "$build_dir/cuda_test" --gtest_brief=1 || status=1
+timeout 900 "$build_dir/exactness_test" --gtest_brief=1 || status=1
+source tests/gpu/mps.sh
+"$python" -m pytest -q tests/gpu tests/comm/test_exchange.py tests/worker/model/test_logits.py \
+  tests/worker/drafters "$@" || status=1
+"$python" tests/benchmarks/ranks_against_one.py || status=1
+# Last, since MPS may not outlive a killed client.
+"$python" -m pytest -q tests/comm/test_rank_failures.py || status=1
+exit $status
