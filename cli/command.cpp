@@ -1,12 +1,13 @@
 #include "cli/command.h"
 
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <system_error>
 
 #include "cli/command_table.h"
+#include "cli/start_up.h"
 #include "comm/launcher.h"
+#include "comm/stop_signal.h"
 #include "comm/watchdog.h"
 #include "core/io/log.h"
 
@@ -15,17 +16,52 @@ namespace {
 
 using Arguments = std::vector<std::string>;
 
-ExitCode run_command(Command& command, const std::string& name, const std::string& summary,
-                     const Arguments& arguments, World& world) {
-  Invocation invocation{world};
+using Program = std::function<ExitCode(World&)>;
+
+void declare_log(OptionTable& options) {
+  using log::Format;
+  using log::Level;
+  const Choices<Level> levels{
+      {"debug", Level::Debug}, {"info", Level::Info}, {"warning", Level::Warning}, {"error", Level::Error}};
+  const Choices<Format> formats{{"text", Format::Text}, {"json", Format::Json}};
+  options
+      .add_parsed("log-format", "How to write the log",
+                  [=](const std::string& text) { log::set_format(parse_choice(text, formats)); })
+      .value_name(names_of(formats))
+      .default_text = "text";
+  options
+      .add_parsed("log-level", "The least level to log",
+                  [=](const std::string& text) { log::set_level(parse_choice(text, levels)); })
+      .value_name(names_of(levels))
+      .default_text = "info";
+}
+
+// Flags and signals are seen to before the ranks meet, which can take long. A bad flag is reported after
+// that, so that it is reported once.
+Program prepare_command(Command& command, const std::string& name, const std::string& summary,
+                        const Arguments& arguments) {
+  if (command.winds_down()) catch_stop_signals();
+  bool json = false;
   OptionTable options;
-  options.add("json", invocation.json, "Print the result as one JSON object");
+  options.add("json", json, "Print the result as one JSON object");
+  declare_log(options);
   command.declare(options);
   std::optional<std::string> help;
-  world.together([&] { help = options.parse(name, summary, arguments); });
-  if (!help) return command.run(invocation);
-  invocation.print(*help);
-  return ExitCode::Done;
+  std::exception_ptr mistake;
+  try {
+    help = options.parse(name, summary, arguments);
+  } catch (const std::exception&) {
+    mistake = std::current_exception();
+  }
+  return [=, &command](World& world) {
+    world.together([&] {
+      if (mistake) std::rethrow_exception(mistake);
+    });
+    const Invocation invocation{world, json};
+    if (!help) return command.run(invocation);
+    invocation.print(*help);
+    return ExitCode::Done;
+  };
 }
 
 std::string overview(const std::vector<CommandEntry>& commands) {
@@ -34,28 +70,35 @@ std::string overview(const std::vector<CommandEntry>& commands) {
   return text + "\n`gorgon COMMAND --help` lists a command's options.\n";
 }
 
-ExitCode choose_and_run(const std::vector<CommandEntry>& commands, const Arguments& arguments, World& world) {
+// `command` is given the one that is chosen, which must outlive the program.
+Program choose_program(const std::vector<CommandEntry>& commands, const Arguments& arguments,
+                       std::unique_ptr<Command>& command) {
   std::string name;
   for (auto word = arguments.begin(); word != arguments.end(); ++word) {
     if (*word == "--help" || *word == "-h" || *word == "help" || *word == "--version") {
-      Invocation{world}.print(*word == "--version" ? "gorgon " GORGON_VERSION "\n" : overview(commands));
-      return ExitCode::Done;
+      return
+          [text = *word == "--version" ? "gorgon " GORGON_VERSION "\n" : overview(commands)](World& world) {
+            Invocation{world}.print(text);
+            return ExitCode::Done;
+          };
     }
     if (word->starts_with('-')) break;
     name += (name.empty() ? "" : " ") + *word;
     std::ranges::replace(name, '_', '-');
     const auto entry = std::ranges::find(commands, name, &CommandEntry::name);
     if (entry != commands.end()) {
-      return run_command(*entry->make(), "gorgon " + name, entry->summary, {word + 1, arguments.end()},
-                         world);
+      command = entry->make();
+      return prepare_command(*command, "gorgon " + name, entry->summary, {word + 1, arguments.end()});
     }
   }
   const std::string problem = name.empty() ? "no command was given" : "'" + name + "' is not a command";
-  world.together([&] { throw InputError(problem + "\n" + overview(commands)); });
-  return ExitCode::BadInput;
+  return [text = problem + "\n" + overview(commands)](World& world) {
+    world.together([&] { throw InputError(text); });
+    return ExitCode::BadInput;
+  };
 }
 
-int agreed_exit_code(World& world, const std::function<ExitCode(World&)>& program) {
+int agreed_exit_code(World& world, const Program& program) {
   int exit_code = 0;
   try {
     exit_code = static_cast<int>(program(world));
@@ -64,17 +107,15 @@ int agreed_exit_code(World& world, const std::function<ExitCode(World&)>& progra
     if (world.is_leader()) log::error(error.what());
     exit_code = exit_code_of(error);
   }
+  world.watchdog().stay_on_signal();
   // A gather, so that no rank stops its heartbeat while another is still at work.
   return std::stoi(world.all_gather(std::to_string(exit_code)).front());
 }
 
-int run_in_world(const std::function<ExitCode(World&)>& program) {
-  // A closed pipe or a file at its size limit is an error to report, not a silent death.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+int run_in_world(const Program& program, const Arguments& arguments) {
   std::optional<World> world;
   try {
-    world.emplace();
+    join_world(world, arguments);
     const int exit_code = agreed_exit_code(*world, program);
     world->watchdog().finish(exit_code);
     return exit_code;
@@ -98,13 +139,16 @@ void Invocation::print(std::string_view text) const {
 }
 
 int run_program(Command& command, int argc, char** argv) {
-  return run_in_world([&](World& world) {
-    return run_command(command, argv[0], "", {argv + 1, argv + argc}, world);
-  });
+  prepare_process();
+  const Arguments arguments(argv + 1, argv + argc);
+  return run_in_world(prepare_command(command, argv[0], "", arguments), arguments);
 }
 
 int run_commands(const std::vector<CommandEntry>& commands, int argc, char** argv) {
-  return run_in_world([&](World& world) { return choose_and_run(commands, {argv + 1, argv + argc}, world); });
+  prepare_process();
+  const Arguments arguments(argv + 1, argv + argc);
+  std::unique_ptr<Command> command;
+  return run_in_world(choose_program(commands, arguments, command), arguments);
 }
 
 }  // namespace gorgon

@@ -23,6 +23,8 @@ class Command {
  public:
   virtual ~Command() = default;
   virtual void declare(OptionTable& options) = 0;
+  // Whether run() sees to stop signals (comm/stop_signal.h). Otherwise they kill the process.
+  virtual bool winds_down() const { return false; }
   virtual ExitCode run(const Invocation& invocation) = 0;
 };
 

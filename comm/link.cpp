@@ -95,6 +95,14 @@ class Link::State {
     outgoing.remove_if([](OutgoingNote& sending) { return is_done(sending.request); });
   }
 
+  void deliver_notes() {
+    const auto deadline = Clock::now() + kNoteDelivery;
+    while (!outgoing.empty() && Clock::now() < deadline) {
+      std::this_thread::sleep_for(kLongestSleep);
+      forget_sent_notes();
+    }
+  }
+
   bool launched = started_by_launcher();
   int rank = 0;
   int size = 1;
@@ -207,11 +215,7 @@ std::optional<Note> Link::receive_note() {
 bool Link::sever(const std::string& reason) {
   const std::lock_guard lock(state_->mutex);
   if (state_->severed) return false;
-  const auto deadline = Clock::now() + kNoteDelivery;
-  while (!state_->outgoing.empty() && Clock::now() < deadline) {
-    std::this_thread::sleep_for(kLongestSleep);
-    state_->forget_sent_notes();
-  }
+  state_->deliver_notes();
   state_->severed = reason;
   return state_->outgoing.empty();
 }
@@ -219,6 +223,13 @@ bool Link::sever(const std::string& reason) {
 void Link::finalize() {
   sever("the job has ended");
   if (state_->launched) MPI_Finalize();
+}
+
+void Link::finalize_midway() {
+  // For good: a wait that threw would free the buffers that MPI may still write.
+  state_->mutex.lock();
+  state_->deliver_notes();
+  if (state_->launched && !state_->severed) MPI_Finalize();
 }
 
 }  // namespace gorgon

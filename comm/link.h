@@ -20,7 +20,8 @@ class LinkSevered : public std::runtime_error {
 struct Note {
   int sender = 0;
   int stop_signal = 0;
-  int exit_code = 0;  // Not 0: the sender has failed, for `cause`.
+  bool leaves = false;  // The job ends now, with `exit_code`, and has not failed.
+  int exit_code = 0;    // Otherwise, not 0: the sender has failed, for `cause`.
   std::array<char, 1000> cause{};
 };
 
@@ -52,6 +53,8 @@ class Link {
 
   // Every rank calls it, last of all, unless the job has failed.
   void finalize();
+  // The same from a second thread, whatever the first is doing. Later calls never return.
+  void finalize_midway();
 
  private:
   class State;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 
 #include "comm/stop_signal.h"
 #include "core/errors.h"
@@ -20,6 +21,7 @@ constexpr auto kTick = 100ms;
 constexpr double kLongestTick = 0.5;
 // Healthy ranks can be silent for a moment, so a shorter timeout applies to work alone.
 constexpr double kShortestSilence = 2;
+constexpr double kSuspectSilence = 0.55;
 // Rank 0 gets this long to answer its clients and save results. The others outlast it, since the
 // launcher kills all ranks when one exits.
 constexpr auto kLeaderGrace = 3s;
@@ -71,6 +73,21 @@ void Watchdog::on_failure(std::function<void(const std::string&)> handler) {
   handler_ = std::move(handler);
 }
 
+void Watchdog::leave_on_signal(int exit_code, std::function<void()> last_words) {
+  const std::lock_guard lock(leaving_mutex_);
+  leaving_code_ = exit_code;
+  last_words_ = std::move(last_words);
+}
+
+void Watchdog::stay_on_signal() { leave_on_signal(0, nullptr); }
+
+std::optional<int> Watchdog::silent_rank() {
+  const std::lock_guard lock(mutex_);
+  const auto peer =
+      std::ranges::find_if(peers_, [&](int rank) { return now_ - last_heard_[rank] > kSuspectSilence; });
+  return peer == peers_.end() ? std::nullopt : std::optional(*peer);
+}
+
 void Watchdog::fail(const std::exception& error) { fail(error.what(), exit_code_of(error), Origin::Here); }
 
 void Watchdog::exit() const {
@@ -96,6 +113,7 @@ void Watchdog::watch() {
       last_tick = tick;
     }
     exchange_notes();
+    heed_stop_signal();
     if (const auto cause = overdue()) {
       const bool leader_lost = link_->rank() != 0 && now_ - last_heard_[0] > kShortestSilence;
       fail(*cause, 1, leader_lost ? Origin::SilentLeader : Origin::Here);
@@ -115,12 +133,37 @@ void Watchdog::stop() {
 void Watchdog::exchange_notes() {
   tell_peers({.stop_signal = stop_signal()});
   while (const auto note = link_->receive_note()) {
-    last_heard_[note->sender] = now_;
+    {
+      const std::lock_guard lock(mutex_);
+      last_heard_[note->sender] = now_;
+    }
+    if (note->leaves) leave(note->exit_code);
     if (note->stop_signal != 0 && link_->rank() == 0) note_stop_signal(note->stop_signal);
     if (note->exit_code != 0) {
       fail(fmt::format("rank {}: {}", note->sender, note->cause.data()), note->exit_code, Origin::Peer);
     }
   }
+}
+
+void Watchdog::heed_stop_signal() {
+  const std::lock_guard lock(leaving_mutex_);
+  if (link_->rank() != 0 || stop_signal() == 0 || !last_words_ || failed()) return;
+  if (const std::optional<int> rank = silent_rank(); rank && stop_signal() == SIGTERM) {
+    return fail(fmt::format("rank {} has died or stalled", *rank), 1, Origin::Here);
+  }
+  try {
+    last_words_();
+  } catch (const std::exception& error) {
+    return fail(error);
+  }
+  tell_peers({.leaves = true, .exit_code = leaving_code_});
+  leave(leaving_code_);
+}
+
+void Watchdog::leave(int exit_code) {
+  exit_after(kLeaderGrace, exit_code);
+  link_->finalize_midway();
+  _exit(exit_code);
 }
 
 void Watchdog::tell_peers(const Note& note) {

@@ -44,6 +44,14 @@ class Watchdog {
   // no longer running.
   void on_failure(std::function<void(const std::string&)> handler);
 
+  // For downloads and loads, which nothing polls: until stay_on_signal(), a stop signal to any rank ends all
+  // ranks at once with this exit code. Only rank 0's calls count. It runs `last_words` on another thread.
+  void leave_on_signal(int exit_code, std::function<void()> last_words);
+  void stay_on_signal();
+
+  // A rank that has missed several heartbeats, as one that has died has by the time the launcher reacts.
+  std::optional<int> silent_rank();
+
   void fail(const std::exception& error);
   bool failed() const { return exit_code_ != 0; }
 
@@ -65,6 +73,8 @@ class Watchdog {
   void stop();
   void exchange_notes();
   void tell_peers(const Note& note);
+  void heed_stop_signal();
+  [[noreturn]] void leave(int exit_code);
   std::optional<std::string> overdue();
   void fail(const std::string& cause, int exit_code, Origin origin);
 
@@ -79,11 +89,15 @@ class Watchdog {
   double timeout_ = 0;
   double now_ = 0;  // In seconds. It stands still while the whole job is suspended.
   std::optional<Work> work_;
+  std::vector<double> last_heard_;  // By rank.
 
   std::mutex handler_mutex_;
   std::function<void(const std::string&)> handler_;
 
-  std::vector<double> last_heard_;  // By rank.
+  std::mutex leaving_mutex_;
+  int leaving_code_ = 0;
+  std::function<void()> last_words_;  // Set while a signal ends the job at once.
+
   std::thread thread_;
 };
 

@@ -58,6 +58,7 @@ struct Outcome {
 
 Outcome lead(const Rank& rank, Worker& worker, const Text& text, const EngineBody& body) {
   Watchdog& watchdog = rank.world().watchdog();
+  watchdog.stay_on_signal();  // The body polls for it.
   LeadingRunner runner(rank.world(), worker);
   Engine engine(runner, engine_options(rank), text.tokenizer ? &*text.tokenizer : nullptr,
                 text.tokenizer ? &text.chat_template : nullptr);

@@ -12,6 +12,8 @@
 namespace gorgon {
 namespace {
 
+constexpr const char* kStopped = "stopped by a signal; the same command resumes the batch";
+
 BatchShard parse_shard(const std::string& text) {
   const size_t slash = text.find('/');
   if (slash == std::string::npos) throw InputError("'" + text + "' is not I/N, such as 0/4");
@@ -46,44 +48,88 @@ class BatchCommand : public Command {
         .add_parsed("shard", "Do only every Nth request, from request I; I counts from 0",
                     [this](const std::string& text) { shard_ = parse_shard(text); })
         .value_name("I/N");
+    options.add("retry-failed", retry_failed_,
+                "Redo the lines whose record is an error, or which have changed");
+    options.add("max-failures", max_failures_, "Stop, with exit code 1, past this many failed lines")
+        .at_least(0);
     declare_engine(options, flags_);
     flags_.engine.max_open_requests = std::numeric_limits<int>::max();  // The job paces itself.
   }
 
+  bool winds_down() const override { return true; }
+
   ExitCode run(const Invocation& invocation) override {
-    catch_stop_signals();
     World& world = invocation.world;
-    world.watchdog().set_timeout(flags_.step_timeout);
     std::optional<BatchInput> input;
     std::optional<BatchOutput> output;
     BatchCounts before;
+    world.watchdog().leave_on_signal(static_cast<int>(ExitCode::StoppedEarly), [] { log::info(kStopped); });
     world.together([&] {
       if (!world.is_leader()) return;
       input.emplace(input_path_);
-      before = output.emplace(output_path_, *input, shard_).counts();
+      before = output.emplace(output_path_, *input, shard_, RetryFailed{retry_failed_}).counts();
+      if (before.remaining() > 0) warn_of_other_models(*output);
     });
     world.broadcast(&before, sizeof before);
     if (before.done() > 0)
       log::info(fmt::format("{} of {} requests were done before", before.done(), before.total));
 
     BatchUsage usage;
-    if (before.remaining() > 0) {
+    if (before.remaining() > 0 && !has_failed_too_often(before)) {
+      world.watchdog().leave_on_signal(static_cast<int>(ExitCode::StoppedEarly), [=] {
+        invocation.print(summary(before, before.done(), {}, invocation.json));
+        log::info(kStopped);
+      });
       with_engine(world, flags_, [&](Engine& engine) {
-        usage = run_batch(engine, *input, *output, [] { return stop_signal() != 0; });
+        usage = run_batch(engine, *input, *output,
+                          [&] { return stop_signal() != 0 || has_failed_too_often(output->counts()); });
         return ExitCode::Done;
       });
     }
+    world.watchdog().stay_on_signal();
     if (!world.is_leader()) return ExitCode::Done;
     invocation.print(summary(output->counts(), before.done(), usage, invocation.json));
-    if (output->counts().remaining() == 0) return ExitCode::Done;
-    log::info("stopped by a signal; the same command resumes the batch");
-    return ExitCode::StoppedEarly;
+    return conclude(output->counts(), usage);
   }
 
  private:
+  bool has_failed_too_often(const BatchCounts& counts) const {
+    return max_failures_ && counts.failed > *max_failures_;
+  }
+
+  void warn_of_other_models(const BatchOutput& output) const {
+    for (const std::string& model : output.earlier_models()) {
+      if (model == flags_.model) continue;
+      log::warn(
+          fmt::format("{} will mix the answers of two models, unless these are one", output_path_.string()),
+          {{"earlier", model}, {"now", flags_.model}});
+    }
+  }
+
+  ExitCode conclude(const BatchCounts& counts, const BatchUsage& usage) const {
+    if (has_failed_too_often(counts)) {
+      log::error(
+          fmt::format("{} lines have failed, more than --max-failures {}; mend them, and run again with "
+                      "--retry-failed",
+                      counts.failed, *max_failures_));
+      return ExitCode::Failed;
+    }
+    if (counts.failed > 0)
+      log::warn(fmt::format("{} lines have failed; --retry-failed does them again", counts.failed));
+    if (counts.remaining() == 0) return ExitCode::Done;
+    if (stop_signal() == 0) {
+      log::error(fmt::format("the engine failed on {} lines, which got no record", usage.engine_faults));
+      return ExitCode::Failed;
+    }
+    log::info(kStopped);
+    return ExitCode::StoppedEarly;
+  }
+
   std::filesystem::path input_path_;
   std::filesystem::path output_path_;
   BatchShard shard_;
+  bool retry_failed_ = false;
+  std::optional<uint64_t> max_failures_;
   EngineFlags flags_;
 };
 

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "cli/flags/engine_flags.h"
 #include "comm/stop_signal.h"
+#include "comm/watchdog.h"
 #include "coordinator/api/gateway/ready_file.h"
 #include "coordinator/api/grpc/server.h"
 #include "coordinator/api/http/server.h"
@@ -95,14 +96,17 @@ class ServeCommand : public Command {
     declare_engine(options, engine_);
   }
 
+  bool winds_down() const override { return true; }
+
   ExitCode run(const Invocation& invocation) override {
     World& world = invocation.world;
+    world.watchdog().leave_on_signal(static_cast<int>(ExitCode::Done),
+                                     [] { log::info("stopped by a signal before the model had loaded"); });
     // Before the weights, which may take minutes.
     world.together([&] {
       if (world.is_leader()) open_listeners();
     });
     const Rank rank(world, engine_);
-    catch_stop_signals();
     return with_engine(rank, [&](Engine& engine) { return serve(engine, rank, invocation); });
   }
 
@@ -152,6 +156,11 @@ class ServeCommand : public Command {
       wait_until([&] { return stop_signal() != 0 || !gateway_->serving(); });
       ready_file_.withdraw();
       grpc->report_not_serving();
+      // A launcher answers one rank's death with SIGTERM to the others.
+      const std::optional<int> lost = rank.world().watchdog().silent_rank();
+      if (lost && stop_signal() == SIGTERM && gateway_->serving()) {
+        rank.world().watchdog().fail(std::runtime_error(fmt::format("rank {} has died or stalled", *lost)));
+      }
       grace = wind_down(engine, drain_on_sigterm_);
     } catch (const std::exception&) {
       failure = std::current_exception();

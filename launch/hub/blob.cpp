@@ -4,16 +4,14 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <fstream>
 #include <memory>
-#include <random>
 #include <thread>
-
-#include "core/errors.h"
 
 namespace gorgon::hub {
 namespace {
@@ -21,8 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-constexpr int kMaxFruitlessTries = 4;
-constexpr milliseconds kFirstRetryDelay{250};
 constexpr milliseconds kLockPollInterval{100};
 
 [[noreturn]] void fail_to_write(const fs::path& file) {
@@ -39,17 +35,13 @@ class FileLock {
       while_waiting();
       std::this_thread::sleep_for(kLockPollInterval);
     }
-    held_ = true;
   }
   ~FileLock() { close(descriptor_); }
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
 
-  bool held() const { return held_; }  // Some cluster file systems have no locks.
-
  private:
   int descriptor_;
-  bool held_ = false;
 };
 
 fs::path partial_of(const fs::path& blob) { return blob.string() + ".incomplete"; }
@@ -81,24 +73,64 @@ bool has_hash(const fs::path& path, const RemoteFile& file) {
   return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + length, "")) == file.hash;
 }
 
-// Appends to the partial file for as long as one connection lasts.
-HttpResult continue_download(const BlobDownload& download, const fs::path& partial,
-                             const std::function<void(int64_t)>& report) {
-  std::ofstream stream(partial, std::ios::binary | std::ios::app);
-  if (!stream) fail_to_write(partial);
-  int64_t present = size_or_zero(partial);
+// Processes may write one partial file at once, since each puts the same bytes in the same places.
+class PartialFile {
+ public:
+  explicit PartialFile(fs::path path)
+      : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
+    if (descriptor_ < 0) fail_to_write(path_);
+  }
+  ~PartialFile() { close(descriptor_); }
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+
+  int64_t size() const {
+    struct stat status {};
+    if (fstat(descriptor_, &status) != 0) fail_to_write(path_);
+    return status.st_size;
+  }
+
+  // What is there is never written again, since it may have been checked by now.
+  void extend(int64_t offset, std::string_view bytes) const {
+    const int64_t end = offset + std::ssize(bytes);
+    for (int64_t next = std::max(offset, size()); next < end;) {
+      const ssize_t written = pwrite(descriptor_, bytes.data() + (next - offset), end - next, next);
+      if (written < 0) fail_to_write(path_);
+      next += written;
+    }
+  }
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+struct FinishedElsewhere : std::exception {};
+
+// Extends the partial file for as long as one connection lasts.
+HttpResult continue_download(const BlobDownload& download, const std::function<void(int64_t)>& report) try {
+  const PartialFile partial(partial_of(download.blob));
+  int64_t present = partial.size();
   if (present >= download.file.size) return {};
   HttpRequest request = download.request;
   request.first_byte = present;
-  HttpResult result = http_get(request, [&](std::string_view bytes) {
-    present += std::ssize(bytes);
-    if (present > download.file.size) throw std::runtime_error(request.url + ": is longer than the hub says");
-    if (!stream.write(bytes.data(), std::ssize(bytes))) fail_to_write(partial);
-    report(present);
+  return http_get(request, [&](std::string_view bytes) {
+    if (exists(download.blob)) throw FinishedElsewhere();
+    if (present + std::ssize(bytes) > download.file.size)
+      throw std::runtime_error(request.url + ": is longer than the hub says");
+    partial.extend(present, bytes);
+    report(present += std::ssize(bytes));
   });
-  stream.close();
-  if (!stream) fail_to_write(partial);
-  return result;
+} catch (const FinishedElsewhere&) {
+  return {};
+}
+
+// A link, unlike a renaming, never replaces the blob with a partial file that another process has just begun.
+void publish(const fs::path& partial, const fs::path& blob) {
+  std::error_code error;
+  fs::create_hard_link(partial, blob, error);
+  if (!exists(blob)) fs::rename(partial, blob, error);  // Some file systems have no links.
+  if (!exists(blob)) throw std::system_error(error, "cannot write " + blob.string());
 }
 
 }  // namespace
@@ -109,32 +141,29 @@ int64_t BlobDownload::bytes_present() const {
 
 void BlobDownload::fetch(const std::function<void(int64_t)>& report) const {
   const FileLock guard(lock, [&] { report(bytes_present()); });
-  const fs::path partial = partial_of(
-      guard.held() ? blob.string() : fmt::format("{}.{:x}", blob.string(), std::random_device()()));
+  const fs::path partial = partial_of(blob);
 
   int64_t furthest = size_or_zero(partial);
   for (int fruitless = 0; !exists(blob);) {
-    HttpResult result = continue_download(*this, partial, report);
+    HttpResult result = continue_download(*this, report);
     if (!result.is_transient()) {
       const bool gated = result.status == 401 || result.status == 403;
-      throw InputError(fmt::format("{}: the hub answers {}{}", request.url, result.status,
-                                   gated ? "; accept the model's licence, and set HF_TOKEN" : ""));
+      throw Denied(fmt::format("{}: the hub answers {}{}", request.url, result.status,
+                               gated ? "; accept the model's licence, and set HF_TOKEN" : ""));
     }
     const int64_t present = size_or_zero(partial);
     const bool whole = present >= file.size;
-    if (whole && has_hash(partial, file)) {
-      fs::rename(partial, blob);
-      break;
-    }
-    if (whole || result.range_refused) fs::remove(partial);
+    if (whole && !exists(blob) && has_hash(partial, file)) publish(partial, blob);
+    if (exists(blob) || whole || result.range_refused) fs::remove(partial);
+    if (exists(blob)) break;
     if (result.failure.empty()) result.failure = whole ? "its hash is wrong" : "it ends early";
     fruitless = present > furthest ? 0 : fruitless + 1;
     furthest = std::max(furthest, present);
-    if (fruitless == kMaxFruitlessTries) {
+    if (fruitless >= result.tries_worth_making()) {
       throw std::runtime_error(
           fmt::format("{}: {}; running again resumes the download", request.url, result.failure));
     }
-    if (fruitless > 0) std::this_thread::sleep_for(kFirstRetryDelay * (1 << (fruitless - 1)));
+    if (fruitless > 0) back_off(result, fruitless);
   }
   report(file.size);
 }

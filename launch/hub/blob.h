@@ -4,10 +4,16 @@
 #include <filesystem>
 #include <functional>
 
+#include "core/errors.h"
 #include "launch/hub/http.h"
 #include "launch/hub/listing.h"
 
 namespace gorgon::hub {
+
+// The hub will not give us a file.
+struct Denied : InputError {
+  using InputError::InputError;
+};
 
 struct BlobDownload {
   RemoteFile file;
@@ -20,7 +26,8 @@ struct BlobDownload {
 
   // Makes sure that the blob exists, whole and checked against its hash. It resumes an earlier attempt,
   // and waits for any process that is at work on it. `report` gets the bytes present so far.
-  // Throws InputError if the hub refuses.
+  // Throws Denied if the hub refuses. Locks only save work: on some cluster file systems, everybody gets
+  // them.
   void fetch(const std::function<void(int64_t)>& report) const;
 };
 

@@ -1,13 +1,17 @@
 #include "launch/hub/http.h"
 
 #include <curl/curl.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <exception>
 #include <memory>
+#include <random>
 #include <stdexcept>
+#include <thread>
 
+#include "core/io/log.h"
 #include "launch/hub/settings.h"
 
 namespace gorgon::hub {
@@ -16,6 +20,8 @@ namespace {
 // A node without a route out should soon fall back on the cache, however patient the user is with data.
 constexpr long kLongestConnectSeconds = 30;
 constexpr long kBufferBytes = 512L * 1024;
+constexpr std::chrono::milliseconds kFirstDelay{250};
+constexpr std::chrono::seconds kLongestDelay{600};
 
 using Curl = std::unique_ptr<CURL, decltype(&curl_easy_cleanup)>;
 
@@ -77,7 +83,21 @@ HttpResult http_get(const HttpRequest& request, const std::function<void(std::st
   curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &result.status);
   if (code != CURLE_OK) result.failure = detail[0] != 0 ? detail.data() : curl_easy_strerror(code);
   result.range_refused = code == CURLE_RANGE_ERROR;
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl.get(), CURLINFO_RETRY_AFTER, &retry_after);
+  result.retry_after = std::clamp(std::chrono::seconds(retry_after), {}, kLongestDelay);
   return result;
+}
+
+void back_off(const HttpResult& result, int failures) {
+  // The jobs of an array start together, and should not all come back together.
+  std::random_device entropy;
+  const std::chrono::duration<double> delay =
+      result.retry_after +
+      kFirstDelay * (1 << (failures - 1)) * std::uniform_real_distribution(0.5, 1.0)(entropy);
+  if (result.status >= 400)
+    log::warn(fmt::format("the hub answers {}; trying again in {:.1f} s", result.status, delay.count()));
+  std::this_thread::sleep_for(delay);
 }
 
 std::string url_escape(const std::string& text) {

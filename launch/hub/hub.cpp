@@ -24,6 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kParallelDownloads = 4;
+constexpr std::chrono::seconds kLongestUnanswered{5};
 
 // The hub gave no usable answer, so the cache has to do.
 struct NoAnswer : std::runtime_error {
@@ -79,13 +80,40 @@ class Repository {
   // Ours alone: it tells an interrupted download from a whole one.
   fs::path listing_file(const std::string& commit) const { return folder_ / ".gorgon" / (commit + ".json"); }
 
-  std::string ask(const std::string& route) const {
+  std::string cached_commit() const {
+    std::string commit = revision_;
+    if (!is_pinned()) std::ifstream(ref_file()) >> commit;
+    return is_hex(commit, kSha1Digits) && exists(snapshot(commit)) ? commit : "";
+  }
+
+  bool has_all(const std::string& commit, const std::vector<RemoteFile>& files) const {
+    return !commit.empty() && !files.empty() && std::ranges::all_of(files, [&](const RemoteFile& file) {
+      return exists(snapshot(commit) / file.name);
+    });
+  }
+
+  std::string ask(const std::string& route, Files files) const {
+    // With all that is needed in the cache, a hub in trouble is not worth waiting for.
+    const std::string cached = cached_commit();
+    const bool patient =
+        !has_all(cached, select_files(JsonField::read_if_present(listing_file(cached)), files));
+    const auto start = std::chrono::steady_clock::now();
     std::string body;
-    const HttpResult result =
-        http_get({.url = fmt::format("{}/api/models/{}/{}", settings_.endpoint, id_, route),
-                  .token = settings_.token,
-                  .timeout_seconds = settings_.metadata_timeout_seconds},
-                 [&](std::string_view bytes) { body += bytes; });
+    HttpResult result;
+    for (int failures = 1;; ++failures) {
+      body.clear();
+      result = http_get({.url = fmt::format("{}/api/models/{}/{}", settings_.endpoint, id_, route),
+                         .token = settings_.token,
+                         .timeout_seconds = settings_.metadata_timeout_seconds},
+                        [&](std::string_view bytes) { body += bytes; });
+      const bool has_no_route =
+          result.status == 0 && std::chrono::steady_clock::now() - start > kLongestUnanswered;
+      if (result.failure.empty() || !result.is_transient() || !patient || has_no_route ||
+          failures >= result.tries_worth_making()) {
+        break;
+      }
+      back_off(result, failures);
+    }
     if (!result.is_transient()) {
       throw NoAnswer(
           fmt::format("the hub answers {} for revision {} (a private or gated model needs HF_TOKEN)",
@@ -95,8 +123,8 @@ class Repository {
     return body;
   }
 
-  std::string ask_for_commit() const {
-    const std::string answer = ask("revision/" + url_escape(revision_));
+  std::string ask_for_commit(Files files) const {
+    const std::string answer = ask("revision/" + url_escape(revision_), files);
     try {
       const JsonField commit = JsonField::parse(answer, settings_.endpoint)["sha"];
       if (!is_hex(commit.text(), kSha1Digits)) commit.refuse("is not a commit");
@@ -107,28 +135,32 @@ class Repository {
   }
 
   fs::path from_hub(Files files) const {
-    const std::string commit = is_pinned() ? revision_ : ask_for_commit();
+    const std::string commit = is_pinned() ? revision_ : ask_for_commit(files);
     const fs::path known = listing_file(commit);
-    const std::string listing = exists(known) ? read_text_file(known) : ask("tree/" + commit);
+    const std::string listing = exists(known) ? read_text_file(known) : ask("tree/" + commit, files);
     const JsonField entries = JsonField::parse(listing, "the hub's listing of " + id_);
     const std::vector<RemoteFile> wanted = select_files(entries, files);
     if (wanted.empty()) throw InputError(fmt::format("{}: has no config, tokenizer or weights to use", id_));
     // A listing made without a token may lack the hashes of the weights; it must not outlive that.
     if (listing.find("\"****") == std::string::npos) remember(known, listing);
 
-    std::vector<BlobDownload> downloads;
-    for (const RemoteFile& file : wanted) {
-      if (!exists(snapshot(commit) / file.name)) downloads.push_back(plan_download(commit, file));
+    try {
+      std::vector<BlobDownload> downloads;
+      for (const RemoteFile& file : wanted) {
+        if (!exists(snapshot(commit) / file.name)) downloads.push_back(plan_download(commit, file));
+      }
+      if (!downloads.empty()) download(downloads, snapshot(commit));
+    } catch (const Denied& refusal) {
+      if (has_all(cached_commit(), wanted)) throw NoAnswer(refusal.what());
+      throw;
     }
-    if (!downloads.empty()) download(downloads, snapshot(commit));
     if (!is_pinned()) remember(ref_file(), commit);
     return snapshot(commit);
   }
 
   fs::path from_cache(Files files, const std::string& reason) const {
-    std::string commit = revision_;
-    if (!is_pinned()) std::ifstream(ref_file()) >> commit;
-    if (!is_hex(commit, kSha1Digits) || !exists(snapshot(commit))) {
+    const std::string commit = cached_commit();
+    if (commit.empty()) {
       throw InputError(fmt::format("{}: is not a folder, it is not in the cache {}, and {}", id_,
                                    settings_.cache.string(), reason));
     }
@@ -140,6 +172,10 @@ class Repository {
   }
 
   BlobDownload plan_download(const std::string& commit, const RemoteFile& file) const {
+    if (file.hash.empty()) {
+      throw Denied(
+          fmt::format("{}: the hub hides {}; accept the model's licence, and set HF_TOKEN", id_, file.name));
+    }
     return {.file = file,
             .request = {.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, commit,
                                            url_escape(file.name)),

@@ -39,7 +39,7 @@ RemoteFile read_entry(const JsonField& entry) {
   const JsonField hash = entry["lfs"]["oid"].otherwise(entry["oid"]);
   RemoteFile file{entry["path"].text(), hash.text(), entry["size"].integer(0, INT64_MAX >> 16)};
   // The hub hides the hashes of a gated repository behind asterisks.
-  if (file.hash.starts_with('*')) hash.refuse("is hidden: accept the model's licence, and set HF_TOKEN");
+  if (file.hash.starts_with('*')) return {file.name, "", file.size};
   if (!is_hex(file.hash, kSha1Digits) && !is_hex(file.hash, kSha256Digits)) hash.refuse("is not a hash");
   return file;
 }

@@ -18,6 +18,7 @@ bool is_hex(std::string_view text, size_t digits);
 struct RemoteFile {
   std::string name;
   std::string hash;  // The SHA-256 of a large file, else git's SHA-1. It names the file's blob.
+  // The hash is empty where the hub hides it, as it does for a gated repository without a token.
   int64_t size = 0;
 };
 

@@ -93,8 +93,8 @@ def read_to_end(client):
 class Metrics:
     """One scrape, as Prometheus's own parser reads it."""
 
-    def __init__(self, address):
-        families = text_string_to_metric_families(fetch(address, "/metrics").text)
+    def __init__(self, address, headers=None):
+        families = text_string_to_metric_families(fetch(address, "/metrics", headers=headers).text)
         self.samples = [sample for family in families for sample in family.samples]
 
     def total(self, name, **labels):

@@ -19,8 +19,8 @@ CHAT_TEMPLATE = (
 )
 
 
-def write_model(folder, seed=0):
-    """Writes the model into `folder`, and its heads into `folder / "heads"`."""
+def write_model(folder, seed=0, nan_in=None):
+    """Writes the model into `folder`, and its heads into `folder / "heads"`. `nan_in` names a tensor."""
     generator = random.Random(seed)
 
     def tensor(*shape, mean=0.0, spread=None):
@@ -45,6 +45,8 @@ def write_model(folder, seed=0):
             "mlp.down_proj": tensor(HIDDEN, MLP),
         }
         weights |= {f"model.layers.{layer}.{name}.weight": part for name, part in parts.items()}
+    if nan_in:
+        weights[nan_in][1][0] = math.nan
     heads = {}
     for head in range(MEDUSA_HEADS):
         heads[f"{head}.0.linear.weight"] = tensor(HIDDEN, HIDDEN)

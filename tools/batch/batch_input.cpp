@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "coordinator/request/request_json.h"
 
@@ -14,6 +15,7 @@ using nlohmann::json;
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr uint64_t kHashStart = 0xcbf29ce484222325;
+constexpr size_t kSampleBytes = 1024;
 
 // FNV-1a. Output files keep it, so it may not depend on the build.
 uint64_t hash_of(std::string_view text, uint64_t hash = kHashStart) {
@@ -46,6 +48,12 @@ openai::Body body_of(const json& line) {
   openai::Body body = openai::parse_body(*route, field(line, "body"));
   if (body.format.stream) refuse("stream must be false in a batch");
   return body;
+}
+
+const char* what_it_is(std::string_view first_line) {
+  if (first_line.empty()) return "is empty";
+  if (first_line.starts_with('[')) return "is a JSON array";
+  return first_line.find_first_of(",;\t") != std::string_view::npos ? "looks like CSV" : "is not JSON Lines";
 }
 
 // Finds repeats by sorting. A hash set would take five times the ids' own memory.
@@ -93,19 +101,49 @@ BatchInput::BatchInput(std::filesystem::path path) : path_(std::move(path)), fin
         fmt::format("cannot read {}: {}", path_.string(), std::generic_category().message(errno)));
 
   IdList ids;
+  std::string first_line;
+  bool has_objects = false;
+  bool has_ids = false;
   while (advance()) {
-    if (lines_read_ == 1 &&
-        (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF") || text_.starts_with("\x1F\x8B"))) {
-      throw InputError(path_.string() + " is UTF-16 or compressed; a batch file is plain UTF-8");
+    if (lines_read_ == 1) {
+      refuse_binary_formats();
+      first_line = text_.substr(0, kSampleBytes);
     }
     fingerprint_ = hash_of("\n", hash_of(text_, fingerprint_));
-    line_hashes_.push_back(static_cast<uint32_t>(hash_of(text_)));
-    ids.add(custom_id_in(text_));
+    line_hashes_.push_back(hash_of(text_));
+    const std::optional<std::string> id = custom_id_in(text_);
+    has_ids |= id.has_value();
+    has_objects |= text_[text_.find_first_not_of(" \t\r")] == '{';
+    ids.add(id);
+  }
+  if (!has_ids && (!has_objects || first_line.starts_with('['))) {
+    throw InputError(fmt::format("{} {}; a batch file has one JSON object on each line", path_.string(),
+                                 what_it_is(first_line)));
   }
   repeats_id_ = ids.repeats();
   file_.clear();
   file_.seekg(0);
   lines_read_ = number_ = 0;
+}
+
+void BatchInput::refuse_binary_formats() const {
+  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF") || text_.starts_with("\x1F\x8B")) {
+    throw InputError(path_.string() + " is UTF-16 or compressed; a batch file is plain UTF-8");
+  }
+  if (text_.starts_with("PAR1"))
+    throw InputError(path_.string() + " is Parquet; a batch file has one JSON object on each line");
+}
+
+std::optional<size_t> BatchInput::find_line(uint64_t hash) {
+  const auto hash_at = [&](size_t index) { return line_hashes_[index]; };
+  if (lines_by_hash_.empty()) {
+    lines_by_hash_.resize(size());
+    std::iota(lines_by_hash_.begin(), lines_by_hash_.end(), 0);
+    std::ranges::stable_sort(lines_by_hash_, {}, hash_at);
+  }
+  const auto found = std::ranges::lower_bound(lines_by_hash_, hash, {}, hash_at);
+  if (found == lines_by_hash_.end() || hash_at(*found) != hash || repeats_id_[*found]) return std::nullopt;
+  return *found;
 }
 
 bool BatchInput::advance() {
@@ -125,7 +163,7 @@ bool BatchInput::advance() {
 BatchLine BatchInput::read(size_t index) {
   while (lines_read_ <= index && advance()) {
   }
-  if (lines_read_ <= index || static_cast<uint32_t>(hash_of(text_)) != line_hashes_[index]) {
+  if (lines_read_ <= index || hash_of(text_) != line_hashes_[index]) {
     throw InputError(path_.string() + " has changed while the batch was running");
   }
   BatchLine line;

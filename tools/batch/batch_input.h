@@ -39,11 +39,16 @@ class BatchInput {
   // Of the lines' content: a byte order mark, line ends and blank lines do not count.
   uint64_t fingerprint() const { return fingerprint_; }
 
+  uint64_t hash_of_line(size_t index) const { return line_hashes_[index]; }
+  // The line with this hash, wherever it has moved, unless an earlier line now has its custom_id.
+  std::optional<size_t> find_line(uint64_t hash);
+
   // Indices must rise from call to call. Throws InputError if the file has changed meanwhile.
   BatchLine read(size_t index);
 
  private:
   bool advance();
+  void refuse_binary_formats() const;
 
   std::filesystem::path path_;
   std::ifstream file_;
@@ -52,7 +57,8 @@ class BatchInput {
   size_t number_ = 0;
 
   uint64_t fingerprint_ = 0;
-  std::vector<uint32_t> line_hashes_;
+  std::vector<uint64_t> line_hashes_;
+  std::vector<size_t> lines_by_hash_;  // Once find_line() has been called.
   std::vector<bool> repeats_id_;
 };
 

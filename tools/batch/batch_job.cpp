@@ -1,13 +1,16 @@
 #include "tools/batch/batch_job.h"
 
+#include <fmt/core.h>
+
 #include <chrono>
 #include <memory>
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 #include <utility>
 
 #include "coordinator/api/openai/response.h"
 #include "coordinator/mailbox.h"
+#include "coordinator/request/request_bytes.h"
+#include "core/io/log.h"
 #include "core/io/progress.h"
 
 namespace gorgon {
@@ -20,6 +23,10 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kRequestsPerSlot = 2;
 constexpr size_t kSpareRequests = 32;
 constexpr auto kPollInterval = 50ms;
+constexpr size_t kMaxLineBytes = size_t{512} << 20U;  // Of a line's answers, before they become JSON.
+constexpr size_t kLoggedReasons = 5;
+// After so many faults in a row, the model is taken to fail every line.
+constexpr size_t kMostFaultsInARow = 256;
 
 struct Answer {
   size_t line = 0;
@@ -29,6 +36,24 @@ struct Answer {
 
 // Carries finished requests from the engine's thread, which must not wait for the disk.
 using Inbox = Mailbox<Answer>;
+
+RequestError too_large() {
+  return {ErrorCode::InvalidArgument,
+          fmt::format("the answer takes more than {} bytes of memory; lower n, max_tokens or logprobs",
+                      kMaxLineBytes)};
+}
+
+// Folds one request's updates into its answer. `line_bytes` counts those of its whole line.
+UpdateHandler collector(std::shared_ptr<Inbox> inbox, Answer answer, std::shared_ptr<size_t> line_bytes) {
+  return [=, posted = false](Update update) mutable {
+    if (posted) return;
+    *line_bytes += bytes_of(update);
+    append(answer.update, std::move(update));
+    if (*line_bytes > kMaxLineBytes) answer.update.error = too_large();
+    posted = answer.update.last || answer.update.error;
+    if (posted) inbox->post(std::move(answer));
+  };
+}
 
 class BatchRun {
  public:
@@ -43,10 +68,10 @@ class BatchRun {
 
   BatchUsage run(const std::function<bool()>& should_stop) {
     const auto started = Clock::now();
-    while (output_->counts().remaining() > 0 && !should_stop() &&
-           engine_->health() == EngineHealth::Serving) {
+    while ((next_line_ < input_->size() || !open_lines_.empty()) && !should_stop() &&
+           faults_in_a_row_ < kMostFaultsInARow && engine_->health() == EngineHealth::Serving) {
       fill_engine();
-      save_answers(has_room() && next_line_ < input_->size() ? 0ms : kPollInterval);
+      save_answers(open_lines_.empty() || (has_room() && next_line_ < input_->size()) ? 0ms : kPollInterval);
     }
     save_answers(0ms);
     usage_.seconds = std::chrono::duration<double>(Clock::now() - started).count();
@@ -97,13 +122,15 @@ class BatchRun {
   void submit_prompts(OpenLine& open) {
     std::vector<Request> requests = std::move(open.line.body->requests);
     open.results.resize(requests.size());
+    const auto line_bytes = std::make_shared<size_t>();
+    size_t least_bytes = 0;
     for (Request& request : requests) {
-      auto handler = [inbox = inbox_,
-                      answer = Answer{open.line.index, open.requests.size(), {}}](Update update) mutable {
-        append(answer.update, std::move(update));
-        if (answer.update.last) inbox->post(std::move(answer));
+      request.caller.admit = [&](RequestCost cost) {
+        least_bytes += cost.least_answer_bytes;
+        if (least_bytes > kMaxLineBytes) throw too_large();
       };
-      open.requests.push_back(engine_->submit(std::move(request), std::move(handler)));
+      open.requests.push_back(engine_->submit(
+          std::move(request), collector(inbox_, {open.line.index, open.requests.size(), {}}, line_bytes)));
       ++open.unanswered;
       ++open_requests_;
     }
@@ -134,15 +161,28 @@ class BatchRun {
     if (!line.problem) {
       const EngineInfo& info = engine_->info();
       openai::ResponseWriter writer(line.body->format, info.options.model_name, info.tokenizer);
-      output_->add_result(line, nlohmann::json::parse(writer.whole(open.results).take(SIZE_MAX)));
       for (const Update& result : open.results) {
         usage_.prompt_tokens += result.usage.prompt_tokens;
         usage_.completion_tokens += result.usage.completion_tokens;
       }
+      output_->add_result(line, writer.whole(std::move(open.results)));
+      faults_in_a_row_ = 0;
+    } else if (line.problem->code() == ErrorCode::Internal) {
+      ++usage_.engine_faults;
+      ++faults_in_a_row_;
+      log_reason(line, "is left for the next run");
     } else if (line.problem->code() != ErrorCode::Unavailable) {  // That is no fault of the line.
       output_->add_error(line, *line.problem);
+      log_reason(line, "failed");
     }
     open_lines_.erase(size_t{line.index});
+  }
+
+  void log_reason(const BatchLine& line, const char* outcome) {
+    if (++reasons_ > kLoggedReasons) return;
+    log::warn(fmt::format("line {} {}{}", line.number, outcome,
+                          reasons_ == kLoggedReasons ? ", and later ones are not logged" : ""),
+              {{"reason", line.problem->what()}});
   }
 
   Engine* engine_;
@@ -156,6 +196,8 @@ class BatchRun {
   std::unordered_map<size_t, OpenLine> open_lines_;
   size_t open_requests_ = 0;
   size_t next_line_ = 0;
+  size_t reasons_ = 0;
+  size_t faults_in_a_row_ = 0;
   BatchUsage usage_;
 };
 

@@ -13,8 +13,9 @@ from harness.clients import connect, fetch, pb, post_bytes, read_to_end, request
 from harness.program import wait_until
 
 
-def test_sigusr1_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags):
-    flags = [*tiny_flags, "--http", "127.0.0.1:0", "--max-batch-size", 2]
+@pytest.mark.parametrize(("stop", "choice"), [(signal.SIGUSR1, []), (signal.SIGTERM, ["--drain-on-sigterm"])])
+def test_a_drain_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags, stop, choice):
+    flags = [*tiny_flags, *choice, "--http", "127.0.0.1:0", "--max-batch-size", 2]
     with gorgon.serve(*flags, ranks=2) as server, clients.channel(server.grpc) as channel:
         own = clients.pb_grpc.GorgonStub(channel)
         # The blocker keeps the others queued, and the server draining, until the test lets go.
@@ -26,7 +27,7 @@ def test_sigusr1_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags)
             wait_until(
                 lambda: own.GetInfo(pb.GetInfoRequest()).load.waiting_requests >= 2, "both to be queued"
             )
-            os.kill(server.rank_pid(1), signal.SIGUSR1)
+            os.kill(server.rank_pid(1), stop)
             server.wait_until(lambda: fetch(server.http, "/health").status == 503, "it was draining")
 
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())

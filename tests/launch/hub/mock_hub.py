@@ -51,6 +51,8 @@ class MockHub:
         self.commit = "a" * 40
         self.token = None  # If set, it is needed.
         self.status = None  # If set, the answer to everything.
+        self.trouble = lambda path: None  # A status and headers to answer with instead.
+        self.gated = False  # Then only the listing is open, without the hashes of large files.
         self.honours_ranges = True
         self.spoil = lambda name, body: body
         self.cut_at = lambda name, start: None  # How many bytes to send before hanging up.
@@ -71,6 +73,8 @@ class MockHub:
         entry = {"type": "file", "path": name, "size": len(contents), "oid": hash_of("", contents)}
         if is_large(name):
             entry["lfs"] = {"oid": hash_of(name, contents), "size": len(contents), "pointerSize": 130}
+            if self.gated:
+                entry["lfs"]["oid"] = "*" * 64
         return entry
 
     def _answer_front(self, request):
@@ -79,6 +83,10 @@ class MockHub:
         name = path.removeprefix(f"/{REPOSITORY}/resolve/").partition("/")[2]
         if self.status:
             reply(request, self.status)
+        elif trouble := self.trouble(path):
+            reply(request, trouble[0], headers=trouble[1])
+        elif self.gated and "/resolve/" in path:
+            reply(request, 403)
         elif self.token and request.headers["Authorization"] != f"Bearer {self.token}":
             reply(request, 401)
         elif path in (f"/api/models/{REPOSITORY}/revision/{ref}" for ref in ("main", "refs/pr/1")):

@@ -4,7 +4,9 @@ import fcntl
 import json
 import os
 import random
+import re
 import select
+import signal
 import subprocess
 import threading
 import time
@@ -15,6 +17,8 @@ import huggingface_hub
 import pytest
 from mock_hub import REPOSITORY, MockHub, hash_of
 
+from harness.batch_files import write_requests
+from harness.clients import fetch
 from harness.program import BUILD_DIR, wait_until
 from harness.text_tool import ask, refusal, run_tool
 
@@ -48,6 +52,12 @@ def hub(tmp_path):
 def resolve(hub, name=REPOSITORY, files="all", **variables):
     [answer] = ask(["resolve"], [{"name": name, "files": files}], hub.env | variables)
     return Path(answer["folder"])
+
+
+def job_env(hub):
+    """A job also gets the variables of this process."""
+    unset = dict.fromkeys(["HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE"], "")
+    return hub.env | unset | {"HF_HUB_CACHE": str(hub.cache), "no_proxy": "127.0.0.1"}
 
 
 def contents(folder):
@@ -161,6 +171,94 @@ def test_works_from_the_cache_without_the_hub(hub):
     assert hub.requests == 0
 
 
+@pytest.mark.parametrize("route", ["/revision/", "/tree/", WEIGHTS])
+def test_a_hub_in_trouble_is_asked_again_when_it_says(hub, route):
+    times, troubles = [], [(429, {"Retry-After": 1}), (500, {})]
+
+    def trouble(path):
+        if route not in path:
+            return None
+        times.append(time.monotonic())
+        return troubles.pop(0) if troubles else None
+
+    hub.trouble = trouble
+    assert contents(resolve(hub))[WEIGHTS] == FILES[WEIGHTS]
+    assert len(times) == 3 and times[1] - times[0] >= 1
+
+
+def test_a_gated_model_comes_from_the_cache_if_all_of_it_is_there(hub):
+    def download(name):
+        huggingface_hub.hf_hub_download(
+            REPOSITORY, name, cache_dir=hub.cache, endpoint=hub.front.url, token=False
+        )
+
+    download("config.json")
+    download("tokenizer.json")
+    hub.gated = True
+    assert "HF_TOKEN" in refusal(["resolve"], ALL, hub.env)
+    hub.gated = False
+    download(WEIGHTS)
+    hub.gated = True
+    folder = resolve(hub)
+    hub.commit = "b" * 40
+    assert resolve(hub) == folder and contents(folder)[WEIGHTS] == FILES[WEIGHTS]
+
+
+def test_downloads_agree_where_everybody_gets_the_lock(hub):
+    hub.files[WEIGHTS] = random.Random(1).randbytes(8_000_000)
+    all_asking = threading.Barrier(4, timeout=60)
+
+    def answer_together(name, body):
+        if name == WEIGHTS and hub.downloaded().count(WEIGHTS) <= all_asking.parties:
+            all_asking.wait()
+        return body
+
+    resolve(hub, files="tokenizer")
+    hub.spoil = answer_together
+    with ThreadPoolExecutor(all_asking.parties) as pool:
+        folders = []
+        for count in range(1, all_asking.parties + 1):
+            folders.append(pool.submit(resolve, hub))
+            wait_until(lambda count=count: hub.downloaded().count(WEIGHTS) >= count, "one more download")
+            for lock in hub.cache.glob(".locks/*/*"):  # The next process locks a new file.
+                lock.unlink()
+    assert all(contents(folder.result())[WEIGHTS] == hub.files[WEIGHTS] for folder in folders)
+    assert hub.downloaded().count(WEIGHTS) == all_asking.parties
+    assert not list(hub.cache.glob("*/blobs/*.incomplete"))
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "target", "stop", "exit_code"),
+    [
+        ("serve", None, 0, signal.SIGTERM, 0),
+        ("serve", 2, 1, signal.SIGUSR1, 0),
+        ("batch", None, 0, signal.SIGUSR1, 75),
+        ("batch", 2, 0, signal.SIGTERM, 75),
+    ],
+)
+def test_a_signal_ends_a_job_that_is_still_downloading(
+    hub, gorgon, tmp_path, command, ranks, target, stop, exit_code
+):
+    released = threading.Event()
+    hub.spoil = lambda name, body: body if name != WEIGHTS or released.wait() else b""
+    write_requests(tmp_path / "in", 3)
+    flags = {
+        "serve": ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"],
+        "batch": ["--input", tmp_path / "in", "--output", tmp_path / "out", "--json"],
+    }[command]
+    with gorgon.start(command, "--model", REPOSITORY, *flags, ranks=ranks, env=job_env(hub)) as job:
+        try:
+            job.wait_until(lambda: WEIGHTS in hub.downloaded(), "it was downloading")
+            if command == "serve":
+                health = fetch(re.search(r"HTTP on (\S+)", job.stderr)[1], "/health")
+                assert health.status == 503 and "loading" in health.text
+            os.kill(job.rank_pid(target), stop)
+            assert job.wait() == exit_code, job.stderr
+            assert command != "batch" or json.loads(job.stdout.splitlines()[0])["remaining"] == 3
+        finally:
+            released.set()
+
+
 def test_revisions_share_unchanged_files(hub):
     first = resolve(hub)
     hub.commit, hub.files["config.json"] = "b" * 40, b"{ }"
@@ -211,8 +309,7 @@ def test_three_ranks_run_a_model_by_name(hub, gorgon, tiny_model, tmp_path):
     hub.files = {file.name: file.read_bytes() for file in tiny_model.iterdir() if file.is_file()}
     data = tmp_path / "data.jsonl"
     data.write_text(json.dumps({"text": "Hello there"}))
-    unset = dict.fromkeys(["HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE"], "")
-    env = hub.env | unset | {"HF_HUB_CACHE": str(hub.cache), "no_proxy": "127.0.0.1"}
+    env = job_env(hub)
     flags = ["--model", REPOSITORY, "--device", "cpu", "--threads", 1]
     assert gorgon.json("eval", "perplexity", "--data", data, *flags, ranks=3, env=env)["scored_tokens"] == 10
     assert hub.downloaded() == sorted(hub.files)

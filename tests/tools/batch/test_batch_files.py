@@ -81,9 +81,19 @@ def test_spelling_changes_no_result(finished, respell):
     assert tokens_by_id(finished.output) == clean
 
 
-def test_an_empty_input_is_done_at_once(batch):
-    batch.input.write_text("")
-    assert batch.json()["total"] == 0
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n", "is empty"),
+        (b"custom_id,prompt\n1,Hello\n", "CSV"),
+        (b"PAR1\x15\x04\n{\x00\nPAR1", "Parquet"),
+        (b'[\n  {\n    "custom_id": "a"\n  }\n]\n', "JSON array"),
+    ],
+)
+def test_other_formats_are_named_before_anything_loads(batch, content, cause):
+    batch.input.write_bytes(content)
+    assert cause in errors_in(batch.run("--model", "/not/even/loaded", expect=2).stderr)[0]
+    assert not batch.output.exists()
 
 
 def test_shards_split_the_lines_and_join_by_cat(finished, tmp_path):
