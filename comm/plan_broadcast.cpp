@@ -29,6 +29,14 @@ void LeadingRunner::submit(const StepPlan& plan) {
   ++in_flight_;
 }
 
+void LeadingRunner::sample(const StepMasks& masks) {
+  const Watchdog::Deadline deadline(world_->watchdog(), "a step");
+  reporting_failure(*world_, [&] {
+    if (world_->size() > 1) world_->broadcast(to_bytes(masks));
+    local_->sample(masks);
+  });
+}
+
 StepResult LeadingRunner::collect() {
   const Watchdog::Deadline deadline(world_->watchdog(), "a step");
   --in_flight_;
@@ -52,7 +60,9 @@ void follow_plans(World& world, StepRunner& local) {
   reporting_failure(world, [&] {
     for (std::string bytes; !(bytes = world.link().broadcast("", collect_oldest)).empty();) {
       if (in_flight == local.limits().steps_in_flight) collect_oldest();
-      local.submit(plan_from_bytes(bytes));
+      const StepPlan plan = plan_from_bytes(bytes);
+      local.submit(plan);
+      if (plan.masked) local.sample(masks_from_bytes(world.link().broadcast("", {})));
       ++in_flight;
     }
     while (in_flight > 0) collect_oldest();

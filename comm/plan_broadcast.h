@@ -13,6 +13,7 @@ class LeadingRunner : public StepRunner {
 
   const StepLimits& limits() const override { return local_->limits(); }
   void submit(const StepPlan& plan) override;
+  void sample(const StepMasks& masks) override;
   StepResult collect() override;
 
   // Drops the results that nobody collected, and lets follow_plans() return.

@@ -65,8 +65,11 @@ void walk(Archive& archive, Value& value) {
   if constexpr (Plain<Value>) {
     archive.raw(&value, sizeof value);
   } else if constexpr (MaybeConst<Value, StepPlan>) {
-    auto& [admissions, page_edits, page_copies, segments, draft_logits, draft_nodes] = value;
-    walk_all(admissions, page_edits, page_copies, segments, draft_logits, draft_nodes);
+    auto& [admissions, page_edits, page_copies, segments, draft_logits, draft_nodes, masked] = value;
+    walk_all(admissions, page_edits, page_copies, segments, draft_logits, draft_nodes, masked);
+  } else if constexpr (MaybeConst<Value, StepMasks>) {
+    auto& [words, row_masks, forced_runs] = value;
+    walk_all(words, row_masks, forced_runs);
   } else if constexpr (MaybeConst<Value, Admission>) {
     auto& [slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words] = value;
     walk_all(slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words);
@@ -81,20 +84,27 @@ void walk(Archive& archive, Value& value) {
   }
 }
 
-}  // namespace
-
-std::string to_bytes(const StepPlan& plan) {
+template <class Message>
+std::string written(const Message& message) {
   Writer writer;
-  walk(writer, plan);
+  walk(writer, message);
   return writer.take();
 }
 
-StepPlan plan_from_bytes(std::string_view bytes) {
-  StepPlan plan;
+template <class Message>
+Message read(std::string_view bytes) {
+  Message message;
   Reader reader(bytes);
-  walk(reader, plan);
+  walk(reader, message);
   if (!reader.done()) throw std::runtime_error("a step's plan is followed by stray bytes");
-  return plan;
+  return message;
 }
+
+}  // namespace
+
+std::string to_bytes(const StepPlan& plan) { return written(plan); }
+std::string to_bytes(const StepMasks& masks) { return written(masks); }
+StepPlan plan_from_bytes(std::string_view bytes) { return read<StepPlan>(bytes); }
+StepMasks masks_from_bytes(std::string_view bytes) { return read<StepMasks>(bytes); }
 
 }  // namespace gorgon

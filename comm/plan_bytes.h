@@ -13,4 +13,8 @@ std::string to_bytes(const StepPlan& plan);  // Never empty.
 // Throws std::runtime_error unless the bytes are exactly one plan.
 StepPlan plan_from_bytes(std::string_view bytes);
 
+// Likewise.
+std::string to_bytes(const StepMasks& masks);
+StepMasks masks_from_bytes(std::string_view bytes);
+
 }  // namespace gorgon

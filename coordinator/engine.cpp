@@ -4,11 +4,13 @@
 
 #include <functional>
 #include <mutex>
+#include <unordered_map>
 #include <utility>
 
 #include "coordinator/mailbox.h"
 #include "coordinator/output_thread.h"
 #include "coordinator/scheduler/scheduler.h"
+#include "coordinator/text/grammar/compiler.h"
 #include "core/io/log.h"
 
 namespace gorgon {
@@ -21,7 +23,13 @@ class Engine::State {
         scheduler_(info_.limits, info_.options),
         scheduler_stats_(scheduler_.stats()),
         output_(info_.tokenizer, {.choice_stopped = std::bind_front(&State::stop_choice, this),
-                                  .request_ended = std::bind_front(&State::end_request, this)}) {}
+                                  .request_ended = std::bind_front(&State::end_request, this)}) {
+    if (info_.tokenizer != nullptr)
+      info_.grammars = &grammars_.emplace(*info_.tokenizer, info_.limits.vocab_size);
+  }
+
+  // First, since the compiler's threads call back.
+  ~State() { grammars_.reset(); }
 
   void run() {
     try {
@@ -49,7 +57,7 @@ class Engine::State {
     ++open_requests_;
     const RequestId id{++request_count_};
     output_.open(id, prepared, std::move(handler), arrival);
-    commands_.post([this, id, prepared] { scheduler_.add(id, prepared); });
+    commands_.post([this, id, prepared] { schedule(id, prepared); });
     return id;
   }
 
@@ -94,14 +102,37 @@ class Engine::State {
   }
 
  private:
-  // Submits one step or collects one. False once there will be no more.
+  // A request waits here while its grammar compiles.
+  void schedule(RequestId id, const std::shared_ptr<const PreparedRequest>& prepared) {
+    if (!prepared->grammar) return scheduler_.add(id, prepared);
+    compiling_.emplace(id, prepared);
+    prepared->grammar->when_done([this, id] { commands_.post([this, id] { schedule_compiled(id); }); });
+  }
+
+  void schedule_compiled(RequestId id) {
+    const auto waiting = compiling_.extract(id);
+    if (waiting.empty()) return;
+    try {
+      waiting.mapped()->grammar->grammar();
+      scheduler_.add(id, waiting.mapped());
+    } catch (const RequestError& error) {
+      output_.abort(id, error);
+    }
+  }
+
+  // Submits one step or its masks, or collects one. False once there will be no more.
   bool advance() {
     const bool idle = scheduler_.is_idle();
     if (idle && is_done()) return false;
     for (const auto& command : idle ? commands_.wait() : commands_.take()) command();
 
+    if (scheduler_.awaits_masks() && scheduler_.steps_in_flight() == 1) {
+      runner_.sample(scheduler_.masks());
+      return true;
+    }
     const bool may_plan = health() != EngineHealth::Failed;
-    const bool has_room = scheduler_.steps_in_flight() < info_.limits.steps_in_flight;
+    const bool has_room =
+        !scheduler_.awaits_masks() && scheduler_.steps_in_flight() < info_.limits.steps_in_flight;
     if (const std::optional<StepPlan> plan = may_plan && has_room ? scheduler_.plan() : std::nullopt) {
       publish();
       runner_.submit(*plan);
@@ -144,7 +175,10 @@ class Engine::State {
   void end_request(RequestId id) {
     const std::scoped_lock lock(mutex_);
     --open_requests_;
-    commands_.post([this, id] { scheduler_.cancel(id); });
+    commands_.post([this, id] {
+      compiling_.erase(id);
+      scheduler_.cancel(id);
+    });
   }
 
   void wake() {
@@ -152,8 +186,10 @@ class Engine::State {
   }
 
   StepRunner& runner_;
-  const EngineInfo info_;
+  std::optional<grammar::Compiler> grammars_;
+  EngineInfo info_;
   Scheduler scheduler_;  // Belongs to the thread in run(); the others post commands.
+  std::unordered_map<RequestId, std::shared_ptr<const PreparedRequest>> compiling_;  // Likewise.
   int64_t logged_non_finite_ = 0;
   Mailbox<std::function<void()>> commands_;
 

@@ -115,7 +115,7 @@ void OutputThread::count(Stream& stream, const Update& update, Clock::time_point
   }
   for (const ChoiceUpdate& choice : update.choices) {
     counted_.generation_tokens += std::ssize(choice.token_ids);
-    if (choice.finish_reason == FinishReason::Stop) ++counted_.finished_by_stop;
+    if (choice.finish_reason && choice.finish_reason != FinishReason::Length) ++counted_.finished_by_stop;
     if (choice.finish_reason == FinishReason::Length) ++counted_.finished_by_length;
   }
   if (update.error) {

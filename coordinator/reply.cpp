@@ -4,16 +4,40 @@
 #include <string_view>
 #include <utility>
 
+#include "coordinator/text/grammar/grammar.h"
+
 namespace gorgon {
 namespace {
 
-// Where the earliest stop string begins, among those that end after the first `checked` bytes.
-size_t find_stop(std::string_view text, size_t checked, const std::vector<std::string>& stops) {
-  size_t earliest = std::string_view::npos;
+struct StopMatch {
+  size_t begin = std::string_view::npos;
+  size_t end = 0;
+};
+
+// The earliest stop string, among those that end after the first `checked` bytes.
+StopMatch find_stop(std::string_view text, size_t checked, const std::vector<std::string>& stops) {
+  StopMatch earliest;
   for (const std::string& stop : stops) {
-    earliest = std::min(earliest, text.find(stop, checked < stop.size() ? 0 : checked - stop.size() + 1));
+    const size_t begin = text.find(stop, checked < stop.size() ? 0 : checked - stop.size() + 1);
+    if (begin < earliest.begin) earliest = {begin, begin + stop.size()};
   }
   return earliest;
+}
+
+void move_visible(std::string& held, std::vector<bool>& hidden, size_t count, std::string& text) {
+  for (size_t at = 0; at < count; ++at) {
+    if (!hidden[at]) text += held[at];
+  }
+  held.erase(0, count);
+  hidden.erase(hidden.begin(), hidden.begin() + static_cast<std::ptrdiff_t>(count));
+}
+
+void parse_text(AnswerParser& parser, ChoiceUpdate& update) {
+  parser.push(std::exchange(update.text, {}), update);
+  if (!update.finish_reason) return;
+  parser.finish(update);
+  if (parser.has_calls() && update.finish_reason == FinishReason::Stop)
+    update.finish_reason = FinishReason::ToolCalls;
 }
 
 // Where the longest end of the text begins that a stop string could continue.
@@ -29,13 +53,14 @@ size_t find_open_stop(std::string_view text, const std::vector<std::string>& sto
 }  // namespace
 
 Reply::Reply(std::shared_ptr<const PreparedRequest> prepared, const Tokenizer* tokenizer)
-    : prepared_(std::move(prepared)), open_choices_(prepared_->params.n) {
+    : prepared_(std::move(prepared)), tokenizer_(tokenizer), open_choices_(prepared_->params.n) {
   Choice choice;
   if (tokenizer != nullptr) {
     choice.detokenizer.emplace(
         *tokenizer,
         std::span(prepared_->prompt).first(prepared_->continues_prompt ? prepared_->prompt.size() : 0));
   }
+  if (!prepared_->shape.is_plain()) choice.parser.emplace(prepared_->shape);
   choices_.assign(open_choices_, choice);
   usage_.prompt_tokens = prepared_->prompt_length();
 }
@@ -51,6 +76,7 @@ Update Reply::finish(Update update, std::span<const int> failed_choices, std::ve
       part.finish_reason = FinishReason::Stop;
       stopped.push_back(part.index);
     }
+    if (choice.parser) parse_text(*choice.parser, part);
     completion_tokens += static_cast<int>(part.token_ids.size());
     for (const TokenScore& score : part.logprobs) choice.logprob += score.raw_logprob;
     if (!part.finish_reason) continue;
@@ -80,29 +106,46 @@ Update Reply::abort(const RequestError& error) {
 // True if a stop string ends the choice. The tokens after the one that completed it are dropped.
 bool Reply::add_text(Choice& choice, ChoiceUpdate& update) const {
   if (!choice.detokenizer) return false;
-  const size_t with_text = update.token_ids.size() - (update.finish_reason == FinishReason::Stop ? 1 : 0);
+  const bool hides_end =
+      update.finish_reason == FinishReason::Stop && !prepared_->params.include_stop_str_in_output;
+  const size_t with_text = update.token_ids.size() - (hides_end ? 1 : 0);
   for (size_t index = 0; index < with_text; ++index) {
-    ++choice.length;
-    if (!release_text(choice, choice.detokenizer->push(update.token_ids[index]), update.text)) continue;
+    const size_t checked = choice.held.size();
+    hold_token(choice, update.token_ids[index]);
+    if (!release_text(choice, checked, update.text)) continue;
     update.token_ids.resize(index + 1);
     update.logprobs.resize(std::min(update.logprobs.size(), index + 1));
     return true;
   }
-  if (update.finish_reason) update.text += choice.held + choice.detokenizer->finish();
+  if (!update.finish_reason) return false;
+  move_visible(choice.held, choice.hidden, choice.held.size(), update.text);
+  update.text += choice.detokenizer->finish();
   return false;
 }
 
+void Reply::hold_token(Choice& choice, TokenId token) const {
+  ++choice.length;
+  const std::string_view bytes = tokenizer_->token_bytes(token);
+  const bool is_shown = !tokenizer_->is_special(token) || !prepared_->params.skip_special_tokens ||
+                        ((prepared_->grammar || choice.parser) && grammar::is_marker(bytes));
+  choice.held += choice.detokenizer->push(token, SkipSpecial{!is_shown});
+  choice.hidden.resize(choice.held.size(), false);
+  const auto names_it = [&](const std::string& stop) { return stop.find(bytes) != std::string::npos; };
+  if (is_shown || std::ranges::none_of(prepared_->params.stop, names_it)) return;
+  choice.held += bytes;
+  choice.hidden.resize(choice.held.size(), true);
+}
+
 // Moves to `text` what is sure to lie before any stop string. True if one is complete.
-bool Reply::release_text(Choice& choice, const std::string& piece, std::string& text) const {
-  const std::vector<std::string>& stops = prepared_->params.stop;
-  const size_t checked = choice.held.size();
-  choice.held += piece;
-  const size_t stop = choice.length > prepared_->params.min_tokens ? find_stop(choice.held, checked, stops)
-                                                                   : std::string::npos;
-  const size_t safe = stop != std::string::npos ? stop : find_open_stop(choice.held, stops);
-  text.append(choice.held, 0, safe);
-  choice.held.erase(0, safe);
-  return stop != std::string::npos;
+bool Reply::release_text(Choice& choice, size_t checked, std::string& text) const {
+  const SamplingParams& params = prepared_->params;
+  const StopMatch stop =
+      choice.length > params.min_tokens ? find_stop(choice.held, checked, params.stop) : StopMatch();
+  const bool stops = stop.begin != std::string::npos;
+  move_visible(choice.held, choice.hidden, stops ? stop.begin : find_open_stop(choice.held, params.stop),
+               text);
+  if (stops && params.include_stop_str_in_output) text.append(choice.held, 0, stop.end - stop.begin);
+  return stops;
 }
 
 void Reply::stamp(Update& update) {

@@ -11,8 +11,8 @@
 
 namespace gorgon {
 
-// Completes one request's updates: adds their text, applies stop strings, counts, and marks the last one.
-// It goes token by token, so the result does not depend on how steps grouped the tokens.
+// Completes one request's updates: adds their text, applies stop strings, finds tool calls, counts, and marks
+// the last one. It goes token by token, so the result does not depend on how steps grouped the tokens.
 class Reply {
  public:
   Reply(std::shared_ptr<const PreparedRequest> prepared, const Tokenizer* tokenizer);
@@ -27,17 +27,21 @@ class Reply {
  private:
   struct Choice {
     std::optional<Detokenizer> detokenizer;
-    std::string held;  // Text that may turn out to begin a stop string.
+    std::string held;          // Text that may turn out to begin a stop string.
+    std::vector<bool> hidden;  // Which of its bytes are of special tokens, that only stop strings see.
+    std::optional<AnswerParser> parser;
     int length = 0;
     double logprob = 0;
     bool ended = false;
   };
 
   bool add_text(Choice& choice, ChoiceUpdate& update) const;
-  bool release_text(Choice& choice, const std::string& piece, std::string& text) const;
+  void hold_token(Choice& choice, TokenId token) const;
+  bool release_text(Choice& choice, size_t checked, std::string& text) const;
   void stamp(Update& update);
 
   std::shared_ptr<const PreparedRequest> prepared_;
+  const Tokenizer* tokenizer_;
   std::vector<Choice> choices_;
   int open_choices_;
   bool first_ = true;

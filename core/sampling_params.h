@@ -26,6 +26,9 @@ struct TokenBias {
   float bias = 0;
 };
 
+// JSON as the client wrote it, since the order of its keys matters. Empty if unset.
+struct JsonString : std::string {};
+
 // A request's decoding options, under the names that clients use. docs/sampling.md has their meanings.
 struct SamplingParams {
   std::optional<int> max_tokens;  // Unset: until the context is full.
@@ -63,6 +66,17 @@ struct SamplingParams {
   std::optional<float> draft_acceptance_threshold;
   int priority = 0;        // Lower is sooner.
   std::string cache_salt;  // Only requests with equal salts share cached prefixes.
+  bool skip_special_tokens = true;
+  bool include_stop_str_in_output = false;
+  JsonString response_format;
+  JsonString structured_outputs;
+  JsonString tools;
+  JsonString tool_choice;  // Or a mode's bare name.
+  bool parallel_tool_calls = true;
+  bool include_reasoning = false;
+  JsonString chat_template_kwargs;
+  std::optional<bool> add_generation_prompt;  // Unset: unless the final message is continued.
+  bool continue_final_message = false;
 };
 
 }  // namespace gorgon

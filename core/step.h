@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 #include "core/ids.h"
@@ -96,7 +97,31 @@ struct StepPlan {
   // How many nodes, with the root, to draft for each sequence that gains a token. A tree may have as many
   // rows as were drafted in the step that gave its slot its last token.
   int32_t draft_nodes = 1;
+  // Some sequence follows a grammar. submit() then queues only the forward pass, and sample() the rest.
+  bool masked = false;
 };
+
+inline constexpr int32_t kNoMask = -1;
+inline constexpr int32_t kUnreachable = -2;  // A draft that may not be accepted, as it has no mask.
+inline constexpr int kMaxForcedTokens = 2 * kMaxStepTokens;
+
+constexpr int mask_words(int vocab_size) { return ceil_div(vocab_size, 32); }
+
+// If a segment's new tokens end with the first of these, its grammar forces the others.
+struct ForcedRun {
+  SlotId slot{};
+  int32_t length = 0;
+  TokenId tokens[kMaxForcedTokens] = {};
+};
+
+// What the grammars allow in one step.
+struct StepMasks {
+  std::vector<uint32_t> words;     // [mask, mask_words]. A set bit allows a token.
+  std::vector<int32_t> row_masks;  // For each sampled row of the plan: a mask's index, or one of the above.
+  std::vector<ForcedRun> forced_runs;  // Only for drafting. At most kMaxForcedRuns for each segment.
+};
+
+inline constexpr int kMaxForcedRuns = 4;
 
 struct TokenLogprob {
   TokenId token = kNoToken;
@@ -109,6 +134,11 @@ struct TokenScore {
   float raw_logprob = 0;          // Differs from `logprob` only where that is normalized or for beams.
 };
 
+struct DraftNode {
+  TokenId token = 0;
+  int32_t parent = 0;
+};
+
 struct SegmentResult {
   // A tree: its accepted drafts, then one more token. The device heeds no end token or length limit.
   // A chain: one token for each sampled row. That is the known next token where it is part of the
@@ -118,6 +148,8 @@ struct SegmentResult {
   std::vector<int32_t> accepted_nodes;  // A tree's accepted drafts, as node indices.
   // One for each token, or none if the sequence asks for neither kind of logprobs.
   std::vector<TokenScore> scores;
+  // In a masked step: the slot's next draft, from node 1 on.
+  std::vector<DraftNode> draft = {};
 };
 
 struct StepResult {
@@ -149,6 +181,8 @@ class StepRunner {
   virtual ~StepRunner() = default;
   virtual const StepLimits& limits() const = 0;
   virtual void submit(const StepPlan& plan) = 0;
+  // Must follow a masked plan before the next is submitted. Earlier steps may be collected in between.
+  virtual void sample(const StepMasks& /*masks*/) { throw std::logic_error("this runner takes no masks"); }
   virtual StepResult collect() = 0;  // Waits for the oldest submitted step.
 };
 

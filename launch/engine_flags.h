@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "coordinator/request/engine_info.h"
+#include "coordinator/text/calls/tool_format.h"
 #include "worker/worker_options.h"
 
 namespace gorgon {
@@ -18,6 +19,7 @@ struct EngineFlags {
   std::string tokenizer;
   std::string heads;
   std::string chat_template;
+  ToolFormat tool_format = ToolFormat::Auto;
   std::optional<std::vector<DrafterKind>> drafters;  // Unset: n-grams, after Medusa if there are heads.
 
   Device device = Device::Auto;

@@ -1,5 +1,6 @@
 #include "launch/with_engine.h"
 
+#include <algorithm>
 #include <exception>
 #include <optional>
 #include <thread>
@@ -32,7 +33,7 @@ Text read_text(const EngineFlags& flags) {
     log::warn("the model has no tokenizer, so only prompts of token ids work; see --tokenizer");
     return text;
   }
-  text.chat_template = ChatTemplate::load(path, *text.tokenizer, flags.chat_template);
+  text.chat_template = ChatTemplate::load(path, *text.tokenizer, flags.chat_template, flags.tool_format);
   return text;
 }
 
@@ -44,10 +45,14 @@ Text load_text(const Rank& rank) {
   return text;
 }
 
-EngineOptions engine_options(const Rank& rank) {
+EngineOptions engine_options(const Rank& rank, const Text& text) {
   EngineOptions options = rank.flags().engine;
   if (options.model_name.empty()) options.model_name = rank.flags().model;
   options.end_tokens = rank.config().end_tokens;
+  // Some configs name only the end of a document, though chats end with the tokenizer's own.
+  const std::optional<TokenId> eos = text.tokenizer ? text.tokenizer->eos() : std::nullopt;
+  if (eos && *eos < rank.config().vocab_size && std::ranges::count(options.end_tokens, *eos) == 0)
+    options.end_tokens.push_back(*eos);
   return options;
 }
 
@@ -60,7 +65,7 @@ Outcome lead(const Rank& rank, Worker& worker, const Text& text, const EngineBod
   Watchdog& watchdog = rank.world().watchdog();
   watchdog.stay_on_signal();  // The body polls for it.
   LeadingRunner runner(rank.world(), worker);
-  Engine engine(runner, engine_options(rank), text.tokenizer ? &*text.tokenizer : nullptr,
+  Engine engine(runner, engine_options(rank, text), text.tokenizer ? &*text.tokenizer : nullptr,
                 text.tokenizer ? &text.chat_template : nullptr);
   watchdog.on_failure([&](const std::string& cause) { engine.fail(cause); });
 

@@ -65,15 +65,18 @@ SamplingNeeds Verifier::stage(const StepPlan& plan) {
   return needs;
 }
 
-DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const Matrix& lm_head,
-                              const KvCache& cache, SamplingNeeds needs) {
+void Verifier::project(const Matrix& hidden, const Matrix& lm_head) {
+  if (hidden.rows > 0) backend_->linear(hidden, lm_head, shard_logits_.first(hidden.rows));
+}
+
+DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const KvCache& cache,
+                              SamplingNeeds needs, RowMasks masks) {
   const SlotTable& table = builder_->table();
   Matrix logits = shard_logits_.first(hidden.rows);
   const Range rows = needs.whole_logits ? owned_rows(hidden.rows) : Range{0, hidden.rows};
   if (hidden.rows > 0) {
-    backend_->linear(hidden, lm_head, logits);
     if (needs.whole_logits) logits = whole_logits(logits);
-    choose_tokens(rows, logits, needs.whole_logits);
+    choose_tokens(rows, logits, needs.whole_logits, masks);
     if (needs.whole_logits) share(outcomes_, hidden.rows);
   }
   if (needs.typical) weigh_typical_drafts(batch, rows);
@@ -81,6 +84,7 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
                         .segments = builder_->segments(),
                         .segment_count = batch.segment_count(),
                         .typical_merits = merits_.row<float>(0),
+                        .masks = masks,
                         .outcomes = outcomes_,
                         .verdicts = verdicts_,
                         .last_rows = last_rows_}});
@@ -118,7 +122,7 @@ Matrix Verifier::whole_logits(const Matrix& shard) {
   return whole_logits_.first(owned_rows(shard.rows).size());
 }
 
-void Verifier::choose_tokens(Range rows, const Matrix& logits, bool whole) {
+void Verifier::choose_tokens(Range rows, const Matrix& logits, bool whole, RowMasks masks) {
   const int tiles = whole ? ceil_div(logits.cols, kVocabTile) : vocab_.tiles();
   const Matrix processed = whole ? processed_.first(rows.size()) : Matrix{};
   backend_->run({DrawFromTiles{.table = builder_->table(),
@@ -127,7 +131,8 @@ void Verifier::choose_tokens(Range rows, const Matrix& logits, bool whole) {
                                .first_token = whole ? 0 : vocab_.mine.begin,
                                .tiles = tiles,
                                .processed = processed,
-                               .winners = winners_.mine()}});
+                               .winners = winners_.mine(),
+                               .masks = masks.from_row(rows.begin)}});
   backend_->run({ChooseTokens{
       .table = builder_->table(),
       .sampled = builder_->sampled() + rows.begin,

@@ -29,9 +29,12 @@ class Verifier {
   // Uploads the caller's draft logits, if the plan has any.
   SamplingNeeds stage(const StepPlan& plan);
 
-  // Queues sampling, verification and the moves of accepted KV. It can be recorded.
-  DraftContext verify(const RowBatch& batch, const Matrix& hidden, const Matrix& lm_head,
-                      const KvCache& cache, SamplingNeeds needs);
+  // Queues this rank's share of the logits.
+  void project(const Matrix& hidden, const Matrix& lm_head);
+
+  // Then queues sampling, verification and the moves of accepted KV. It can be recorded.
+  DraftContext verify(const RowBatch& batch, const Matrix& hidden, const KvCache& cache, SamplingNeeds needs,
+                      RowMasks masks);
 
   void start_readback(int readback, const RowBatch& batch, SamplingNeeds needs);
   // Once the backend has got that far. `samplers` are the segments' settings.
@@ -51,7 +54,7 @@ class Verifier {
   Range owned_rows(int rows) const;
   // Of the owned rows.
   Matrix whole_logits(const Matrix& shard);
-  void choose_tokens(Range rows, const Matrix& logits, bool whole);
+  void choose_tokens(Range rows, const Matrix& logits, bool whole, RowMasks masks);
   void weigh_typical_drafts(const RowBatch& batch, Range owned);
   // Gives every rank the owners' elements of an array by sampled row.
   template <class Element>

@@ -8,6 +8,7 @@
 
 #include "worker/capacity.h"
 #include "worker/drafters/make_drafters.h"
+#include "worker/mask_stage.h"
 #include "worker/verifier.h"
 
 namespace gorgon {
@@ -23,6 +24,10 @@ constexpr int kSightingsBeforeRecording = 3;
 struct PendingStep {
   std::vector<Segment> segments;
   std::vector<SamplerSettings> samplers;  // A slot may have a new tenant by the time of collect().
+  RowBatch batch;
+  SamplingNeeds needs;
+  int draft_nodes = 1;
+  bool masked = false;
   int readback = 0;
   Mark started{};
   Mark finished{};
@@ -96,6 +101,7 @@ struct Worker::State {
   Model model = load_model(options, config, limits, weights, workspace, collectives);
   BatchBuilder builder{limits, workspace};
   Verifier verifier{limits, builder, workspace, collectives};
+  MaskStage masks{limits, builder.table(), workspace};
   std::vector<std::unique_ptr<Drafter>> drafters =
       make_drafters(options, model, limits, slot_positions(limits), weights, workspace, collectives);
   std::vector<LayerTap> taps;
@@ -159,12 +165,14 @@ void Worker::submit(const StepPlan& plan) {
   PendingStep& step = state.pending.emplace_back();
   step.started = state.backend.mark();
   step.segments = plan.segments;
+  step.draft_nodes = plan.draft_nodes;
+  step.masked = plan.masked;
   step.readback = state.next_readback;
   state.next_readback = (state.next_readback + 1) % Verifier::kReadbacks;
 
-  const RowBatch batch =
+  const RowBatch& batch = step.batch =
       state.builder.stage(plan, *state.cache, state.backend.is_gpu() && has_few_prompt_rows(plan));
-  const SamplingNeeds needs = state.verifier.stage(plan);
+  step.needs = state.verifier.stage(plan);
   for (const Segment& segment : plan.segments) step.samplers.push_back(state.builder.sampler(segment.slot));
 
   const auto forward = [&] {
@@ -177,19 +185,30 @@ void Worker::submit(const StepPlan& plan) {
   } else {
     state.backend.overlap("forward", forward);
   }
+  state.backend.overlap("logits",
+                        [&] { state.verifier.project(state.model.hidden(batch), state.model.lm_head()); });
+  if (!plan.masked) sample({});
+}
+
+void Worker::sample(const StepMasks& masks) {
+  State& state = *state_;
+  PendingStep& step = state.pending.back();
+  const RowBatch& batch = step.batch;
+  const RowMasks row_masks = step.masked ? state.masks.upload(masks, batch.sampled_count) : RowMasks();
   // These are few launches. In the recording, each sampling option and draft size would need its own.
   DraftContext verified;
   state.backend.overlap("verify", [&] {
-    verified =
-        state.verifier.verify(batch, state.model.hidden(batch), state.model.lm_head(), *state.cache, needs);
+    verified = state.verifier.verify(batch, state.model.hidden(batch), *state.cache, step.needs, row_masks);
   });
-  verified.nodes = plan.draft_nodes;
-  if (plan.draft_nodes > 1 && batch.sampled_count > 0) {
+  verified.nodes = step.draft_nodes;
+  if (step.draft_nodes > 1 && batch.sampled_count > 0) {
     state.backend.overlap("draft", [&] {
       for (const auto& drafter : state.drafters) drafter->propose(verified);
+      if (step.masked) state.masks.draft_forced(verified);
     });
   }
-  state.verifier.start_readback(step.readback, batch, needs);
+  state.verifier.start_readback(step.readback, batch, step.needs);
+  if (step.masked && step.draft_nodes > 1) state.masks.start_readback(step.readback, step.segments);
   step.finished = state.backend.mark();
 }
 
@@ -203,8 +222,9 @@ StepResult Worker::collect() {
     std::this_thread::yield();
   }
   state.collectives.check();
-  return {state.verifier.results(step.readback, step.segments, step.samplers),
-          state.backend.seconds_between(step.started, step.finished), step.recorded};
+  std::vector<SegmentResult> results = state.verifier.results(step.readback, step.segments, step.samplers);
+  if (step.masked && step.draft_nodes > 1) state.masks.add_drafts(step.readback, step.segments, results);
+  return {std::move(results), state.backend.seconds_between(step.started, step.finished), step.recorded};
 }
 
 Matrix Worker::encode(const StepPlan& plan) {

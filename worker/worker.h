@@ -29,6 +29,7 @@ class Worker : public StepRunner {
   const ModelConfig& config() const;
   const StepLimits& limits() const override;
   void submit(const StepPlan& plan) override;
+  void sample(const StepMasks& masks) override;
   StepResult collect() override;
 
   // Queues only the forward pass, for up to max_rows sampled rows, and returns their hidden states after

@@ -44,10 +44,19 @@ json scores_json(const std::vector<TokenScore>& scores) {
   return list;
 }
 
+json calls_json(const std::vector<ToolCall>& calls) {
+  json list;
+  for (const ToolCall& call : calls)
+    list.push_back({{"id", call.id}, {"name", call.name}, {"arguments", call.arguments}});
+  return list;
+}
+
 json choice_json(const ChoiceUpdate& choice) {
   json entry;
   entry["index"] = choice.index;
   entry["text"] = choice.text;
+  if (!choice.reasoning.empty()) entry["reasoning"] = choice.reasoning;
+  if (!choice.tool_calls.empty()) entry["tool_calls"] = calls_json(choice.tool_calls);
   entry["token_ids"] = choice.token_ids;
   if (choice.finish_reason) entry["finish_reason"] = finish_reason_name(*choice.finish_reason);
   if (!choice.logprobs.empty()) entry["logprobs"] = scores_json(choice.logprobs);
@@ -93,6 +102,8 @@ std::string Transcript::advance(std::span<const Update> results) {
       }
     }
     if (!result.last && !(exists && choice->finish_reason)) break;
+    for (const ToolCall& call : exists ? choice->tool_calls : std::vector<ToolCall>())
+      text += fmt::format("{}{}({})", shown_++ > 0 ? "\n" : "", call.name, call.arguments);
     if (std::exchange(begun_, false)) text += '\n';
     shown_ = 0;
     if (++choice_ >= choices_ || result.choices.empty()) {

@@ -11,6 +11,7 @@
 #include "comm/watchdog.h"
 #include "coordinator/api/gateway/ready_file.h"
 #include "coordinator/api/grpc/server.h"
+#include "coordinator/api/http/cors.h"
 #include "coordinator/api/http/server.h"
 #include "core/io/log.h"
 #include "core/io/report.h"
@@ -75,6 +76,10 @@ class ServeCommand : public Command {
     options.add("tls-cert", tls_certificate_, "A PEM certificate chain, for TLS on every listener");
     options.add("tls-key", tls_key_, "Its PEM private key");
     options.add("allow-unauthenticated", allow_unauthenticated_, "Listen beyond loopback without a token");
+    options
+        .add("allow-origin", gateway_options_.allowed_origins,
+             "Let browsers call from this origin (CORS); * is any")
+        .value_name("ORIGIN");
 
     options.group("Limits");
     options.add("max-open-requests", engine_.engine.max_open_requests, "The most requests running or queued")
@@ -112,6 +117,7 @@ class ServeCommand : public Command {
 
  private:
   void open_listeners() {
+    http::check_origins(gateway_options_.allowed_origins);
     gateway_options_.token = load_token(token_file_);
     gateway_options_.tls = load_tls_identity(tls_certificate_, tls_key_);
     grpc_address_ = checked_address("--grpc", grpc_flag_);

@@ -25,6 +25,13 @@ void declare_model(EngineFlags& flags, OptionTable& options) {
   options.group("Model");
   options.add("model", flags.model, "A Hugging Face folder or hub name").value_name("DIR|ORG/NAME");
   options.add("tokenizer", flags.tokenizer, "A tokenizer from elsewhere").value_name("DIR|FILE|ORG/NAME");
+  options.add_choice("tool-format", flags.tool_format,
+                     {{"auto", ToolFormat::Auto},
+                      {"llama3", ToolFormat::Llama3},
+                      {"hermes", ToolFormat::Hermes},
+                      {"mistral", ToolFormat::Mistral},
+                      {"mistral-args", ToolFormat::MistralArgs}},
+                     "How the model writes tool calls");
   options.add("chat-template", flags.chat_template, "A Jinja chat template to use instead of the model's")
       .value_name("FILE|TEXT|NAME");
   options.add("random-weights", flags.worker.random_weights, "Make up weights for config.json, to benchmark");

@@ -28,6 +28,8 @@ constexpr Form kForm<bool>{Option::Arity::Switch};
 template <>
 constexpr Form kForm<std::string>{Option::Arity::One, "TEXT"};
 template <>
+constexpr Form kForm<JsonString>{Option::Arity::One, "JSON"};
+template <>
 constexpr Form kForm<EarlyStopping>{Option::Arity::One, "true|false|never"};
 template <>
 constexpr Form kForm<Acceptance>{Option::Arity::One, "exact|typical"};

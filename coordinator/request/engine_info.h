@@ -11,6 +11,10 @@ namespace gorgon {
 class ChatTemplate;
 class Tokenizer;
 
+namespace grammar {
+class Compiler;
+}
+
 struct EngineOptions {
   std::string model_name;
   std::vector<TokenId> end_tokens;  // The model's.
@@ -28,6 +32,7 @@ struct EngineInfo {
   int context_length = 0;
   const Tokenizer* tokenizer = nullptr;
   const ChatTemplate* chat_template = nullptr;
+  grammar::Compiler* grammars = nullptr;  // With a tokenizer.
 };
 
 }  // namespace gorgon

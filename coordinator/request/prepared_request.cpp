@@ -7,8 +7,10 @@
 #include <random>
 #include <utility>
 
+#include "coordinator/request/constraint.h"
 #include "coordinator/request/request_bytes.h"
 #include "coordinator/request/validation.h"
+#include "coordinator/text/grammar/compiler.h"
 #include "coordinator/text/templates/chat_template.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "coordinator/text/utf8.h"
@@ -53,6 +55,14 @@ void check_utf8(std::string_view field, std::string_view text) {
   if (valid < text.size()) refuse(fmt::format("{} is not UTF-8 at byte {}", field, valid));
 }
 
+ChatOptions chat_options(const SamplingParams& params) {
+  const bool opens_turn = params.add_generation_prompt.value_or(!params.continue_final_message);
+  if (opens_turn && params.continue_final_message)
+    refuse("continue_final_message cannot be combined with add_generation_prompt");
+  return {GenerationPrompt{opens_turn}, params.continue_final_message, params.tools,
+          params.chat_template_kwargs};
+}
+
 std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
   const std::optional<bool> add_special = request.sampling.add_special_tokens;
   if (const auto* text = std::get_if<std::string>(&request.prompt)) {
@@ -70,7 +80,7 @@ std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
       check_utf8("a chat message's content", message.content);
     }
     const ChatTemplate layout = engine.chat_template != nullptr ? *engine.chat_template : ChatTemplate();
-    const std::string text = layout.render(*chat);
+    const std::string text = layout.render(*chat, chat_options(request.sampling));
     check_text_size(text, tokenizer, engine.context_length, request.caller);
     return layout.encode_rendered(text, AddSpecial{add_special.value_or(false)});
   }
@@ -144,6 +154,29 @@ uint64_t random_seed() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
+// The values by which clients say that they do not use a field.
+void settle_off_values(SamplingParams& params) {
+  std::erase(params.stop, "");
+  std::erase(params.bad_words, "");
+  if (params.top_k == -1) params.top_k = 0;
+  if (params.top_p == 0) {  // As for OpenAI, only the likeliest token is left.
+    params.top_p = 1;
+    params.temperature = 0;
+  }
+}
+
+void constrain(PreparedRequest& prepared, bool is_chat, const EngineInfo& engine) {
+  const SamplingParams& params = prepared.params;
+  Constraint constraint = constraint_of(params, prepared.prompt, is_chat, engine);
+  prepared.shape = std::move(constraint.shape);
+  prepared.tokenizer = engine.tokenizer;
+  if (!constraint.rule) return;
+  if (!params.draft_token_ids.empty()) refuse("draft_token_ids cannot be combined with constrained output");
+  if (prepared.end_tokens.empty())
+    refuse("constrained output needs a token to end with: leave ignore_eos off, or set stop_token_ids");
+  prepared.grammar = engine.grammars->compile(std::move(*constraint.rule));
+}
+
 SamplerSettings sampler_of(const PreparedRequest& prepared) {
   const SamplingParams& params = prepared.params;
   SamplerSettings sampler{.seed = params.seed ? *params.seed : random_seed(),
@@ -190,11 +223,13 @@ std::vector<TokenId> prompt_tokens(Request request, EngineInfo engine) {
 
 std::shared_ptr<const PreparedRequest> prepare_request(Request request, const EngineInfo& engine) {
   const int vocab_size = engine.limits.vocab_size;
+  settle_off_values(request.sampling);
   validate(request.sampling, vocab_size);
   if (!request.sampling.stop.empty()) tokenizer_for("stop", engine);
 
   const auto prepared = std::make_shared<PreparedRequest>();
-  prepared->continues_prompt = !std::holds_alternative<Chat>(request.prompt);
+  const bool is_chat = std::holds_alternative<Chat>(request.prompt);
+  prepared->continues_prompt = !is_chat || request.sampling.continue_final_message;
   const bool given_as_ids = std::holds_alternative<std::vector<TokenId>>(request.prompt);
   prepared->prompt = encode_prompt(request, engine);
   if (prepared->prompt.empty()) refuse("prompt is empty; it needs at least 1 token");
@@ -207,6 +242,7 @@ std::shared_ptr<const PreparedRequest> prepare_request(Request request, const En
   prepared->end_tokens = end_tokens_of(prepared->params, engine);
   prepared->bad_words = encode_bad_words(prepared->params, engine);
   prepared->sampler = sampler_of(*prepared);
+  constrain(*prepared, is_chat, engine);
   if (request.caller.admit) request.caller.admit(cost_of(*prepared));
   return prepared;
 }

@@ -5,8 +5,13 @@
 
 #include "coordinator/request/engine_info.h"
 #include "coordinator/request/request.h"
+#include "coordinator/text/calls/answer_parser.h"
 
 namespace gorgon {
+
+namespace grammar {
+class Compilation;
+}
 
 // A request that is tokenized, valid and has its defaults filled in. The scheduler and the output share it.
 struct PreparedRequest {
@@ -19,6 +24,10 @@ struct PreparedRequest {
   SamplerSettings sampler;        // Of choice 0.
   std::vector<TokenId> end_tokens;
   std::vector<std::vector<TokenId>> bad_words;
+  AnswerShape shape;
+  std::shared_ptr<grammar::Compilation>
+      grammar;  // Null if the answer is free. The scheduler needs it compiled.
+  const Tokenizer* tokenizer = nullptr;
 
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   bool uses_beams() const { return params.num_beams > 1; }

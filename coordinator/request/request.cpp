@@ -14,6 +14,14 @@ void extend(std::vector<Item>& whole, std::vector<Item>& later) {
 
 void append_choice(ChoiceUpdate& whole, ChoiceUpdate& later) {
   whole.text += later.text;
+  whole.reasoning += later.reasoning;
+  for (ToolCall& piece : later.tool_calls) {
+    if (!whole.tool_calls.empty() && whole.tool_calls.back().index == piece.index) {
+      whole.tool_calls.back().arguments += piece.arguments;
+    } else {
+      whole.tool_calls.push_back(std::move(piece));
+    }
+  }
   extend(whole.token_ids, later.token_ids);
   extend(whole.logprobs, later.logprobs);
   whole.finish_reason = later.finish_reason;

@@ -14,9 +14,24 @@
 // The one request type. Every protocol and command is an adapter over it.
 namespace gorgon {
 
+// In updates, a call's first piece has its id and name, and each piece some of its arguments.
+struct ToolCall {
+  int index = 0;  // Among its choice's calls.
+  std::string id = {};
+  std::string name = {};
+  std::string arguments = {};  // JSON.
+};
+
 struct ChatMessage {
-  std::string role;
-  std::string content;
+  std::string role = {};
+  std::string content = {};
+  bool has_content = true;
+  std::vector<std::string> parts = {};  // If the content came in parts, which it then holds as lines.
+  std::string name = {};
+  std::string reasoning = {};
+  std::vector<ToolCall> tool_calls = {};
+  std::string tool_call_id = {};
+  std::string other_fields = {};  // A JSON object, or empty.
 };
 
 using Chat = std::vector<ChatMessage>;
@@ -46,7 +61,7 @@ struct Request {
   Caller caller{};
 };
 
-enum class FinishReason { Stop, Length };
+enum class FinishReason { Stop, Length, ToolCalls };
 
 // What is new in one choice. `text` is whole UTF-8.
 struct ChoiceUpdate {
@@ -57,6 +72,8 @@ struct ChoiceUpdate {
   std::optional<FinishReason> finish_reason;
   std::optional<double> cumulative_logprob;  // With the finish, for logprobs and beams.
   std::optional<double> beam_score;          // With the finish, for beams.
+  std::string reasoning = {};
+  std::vector<ToolCall> tool_calls = {};
 };
 
 struct Usage {

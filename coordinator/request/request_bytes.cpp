@@ -22,9 +22,21 @@ size_t heap_bytes(const Value& value) {
   }
 }
 
+size_t heap_bytes(const std::vector<ToolCall>& calls) {
+  size_t bytes = 0;
+  for (const ToolCall& call : calls) bytes += call.id.size() + call.name.size() + call.arguments.size();
+  return bytes;
+}
+
 size_t heap_bytes(const Chat& chat) {
   size_t bytes = chat.size() * sizeof(ChatMessage);
-  for (const ChatMessage& message : chat) bytes += message.role.size() + message.content.size();
+  for (const ChatMessage& message : chat) {
+    for (const std::string* text : {&message.role, &message.content, &message.name, &message.reasoning,
+                                    &message.tool_call_id, &message.other_fields})
+      bytes += text->size();
+    bytes += heap_bytes(message.parts) + heap_bytes(message.tool_calls) +
+             message.tool_calls.size() * sizeof(ToolCall);
+  }
   return bytes;
 }
 
@@ -56,7 +68,8 @@ size_t bytes_of(const Request& request) {
 size_t bytes_of(const Update& update) {
   size_t bytes = heap_bytes(update.prompt_token_ids) + heap_bytes(update.prompt_logprobs);
   for (const ChoiceUpdate& choice : update.choices) {
-    bytes += choice.text.size() + heap_bytes(choice.token_ids) + heap_bytes(choice.logprobs);
+    bytes += choice.text.size() + choice.reasoning.size() + heap_bytes(choice.tool_calls) +
+             heap_bytes(choice.token_ids) + heap_bytes(choice.logprobs);
     if (choice.finish_reason) bytes += sizeof choice;
   }
   return update.last ? bytes + sizeof update : bytes;

@@ -1,6 +1,7 @@
 #include "coordinator/request/request_json.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -18,8 +19,23 @@ using nlohmann::json;
 constexpr size_t kMaxExcerptBytes = 64;
 constexpr size_t kMaxQuotedScalarBytes = 64;
 
+// Whether the text ends with the key of a value whose own keys must keep their order.
+bool ends_with_ordered_key(std::string_view text, int depth) {
+  static constexpr auto kOfBodies =
+      std::to_array<std::string_view>({R"("tools")", R"("response_format")", R"("structured_outputs")",
+                                       R"("chat_template_kwargs")", R"("guided_json")"});
+  const std::string_view key = text.substr(0, text.find_last_not_of(": \t\r\n") + 1);
+  // A batch's line has its body one level down.
+  return key.ends_with(R"("arguments")") ||
+         (depth <= 2 &&
+          std::ranges::any_of(kOfBodies, [&](std::string_view name) { return key.ends_with(name); }));
+}
+
 // Runs before the parser, which would take a hundred times the text's size in memory to find out.
-void check_shape(std::string_view text, std::string_view what) {
+// Returns the values that must keep their order.
+std::vector<std::string_view> check_shape(std::string_view text, std::string_view what) {
+  std::vector<std::string_view> ordered;
+  int ordered_depth = -1;  // Around the one that is open.
   int depth = 0;
   size_t commas = 0;
   bool in_string = false;
@@ -31,14 +47,31 @@ void check_shape(std::string_view text, std::string_view what) {
     } else if (letter == '"') {
       in_string = true;
     } else if (letter == ']' || letter == '}') {
-      --depth;
+      if (--depth != ordered_depth || depth < 0) continue;
+      ordered.back() = {ordered.back().data(), text.data() + at + 1};
+      ordered_depth = -1;
     } else if (letter == '[' || letter == '{' || letter == ',') {
+      if (letter != ',' && ordered_depth < 0 && ends_with_ordered_key(text.substr(0, at), depth)) {
+        ordered.push_back(text.substr(at));
+        ordered_depth = depth;
+      }
       if (letter != ',' && ++depth > kMaxJsonDepth) {
         refuse(fmt::format("{} is nested more than {} levels deep", what, kMaxJsonDepth));
       }
       if (++commas > kMaxJsonValues) refuse(fmt::format("{} has more than {} values", what, kMaxJsonValues));
     }
   }
+  return ordered;
+}
+
+std::string with_values_quoted(std::string_view text, const std::vector<std::string_view>& values) {
+  std::string quoted;
+  const char* done = text.data();
+  for (const std::string_view value : values) {
+    quoted.append(done, value.data()).append(json(value).dump());
+    done = value.data() + value.size();
+  }
+  return quoted.append(done, text.data() + text.size());
 }
 
 // The scalar that a string spells, or null.
@@ -77,12 +110,13 @@ std::string quoted_excerpt(std::string_view word) {
 }
 
 json parse_request_json(std::string_view text, std::string_view what) {
-  check_shape(text, what);
+  const std::vector<std::string_view> ordered = check_shape(text, what);
   // The parser would take a NUL for the end of the text.
   if (text.find('\0') != std::string_view::npos)
     refuse(fmt::format("{} is not valid JSON: it has a NUL byte", what));
   try {
-    return json::parse(text);
+    // Errors must name places in the client's own text.
+    return json::parse(ordered.empty() || !json::accept(text) ? text : with_values_quoted(text, ordered));
   } catch (const json::parse_error& error) {
     const bool encoding = std::string_view(error.what()).find("ill-formed UTF-8") != std::string_view::npos;
     refuse(fmt::format("{} is not valid {} at byte {}", what, encoding ? "UTF-8" : "JSON", error.byte));
@@ -126,6 +160,7 @@ std::string read_json(const json& value, std::string_view field) {
 }
 
 const char* finish_reason_name(FinishReason reason) {
+  if (reason == FinishReason::ToolCalls) return "tool_calls";
   return reason == FinishReason::Stop ? "stop" : "length";
 }
 

@@ -19,6 +19,7 @@ inline constexpr size_t kMaxJsonValues = size_t{4} << 20U;
 std::string quoted_excerpt(std::string_view word);
 
 // `what` names the text in errors, which never repeat the text itself.
+// Schemas, tools and the like come back as strings that hold their JSON, which keeps the order of their keys.
 nlohmann::json parse_request_json(std::string_view text, std::string_view what);
 
 // Numbers and booleans may be quoted.
@@ -35,7 +36,7 @@ float read_json(const nlohmann::json& value, std::string_view field);
 template <>
 std::string read_json(const nlohmann::json& value, std::string_view field);
 
-// "stop" or "length", as every protocol spells them.
+// "stop", "length" or "tool_calls", as every protocol spells them.
 const char* finish_reason_name(FinishReason reason);
 
 // One line, with U+FFFD for any invalid UTF-8.

@@ -52,6 +52,20 @@ constexpr auto kFields = std::to_array<SamplingField>({
      "Accept a draft if target over draft probability is at least this (default: the lossless rule)"},
     {"priority", &P::priority, "Requests with a lower number run sooner"},
     {"cache_salt", &P::cache_salt, "Share cached prefixes only with requests that have this salt"},
+    {"skip_special_tokens", &P::skip_special_tokens, "Leave special tokens out of the text"},
+    {"include_stop_str_in_output", &P::include_stop_str_in_output, "Keep the stop string in the text"},
+    {"response_format", &P::response_format,
+     "Answer in JSON: type json_object, or json_schema with a schema"},
+    {"structured_outputs", &P::structured_outputs,
+     "Constrain the answer by one of json, regex, choice and grammar"},
+    {"tools", &P::tools, "The functions that a chat's answer may call"},
+    {"tool_choice", &P::tool_choice, "none, auto, required, or an object that names tools"},
+    {"parallel_tool_calls", &P::parallel_tool_calls, "Allow several calls in one answer"},
+    {"include_reasoning", &P::include_reasoning, "Return a leading <think> section apart from the text"},
+    {"chat_template_kwargs", &P::chat_template_kwargs, "More variables for the chat template"},
+    {"add_generation_prompt", &P::add_generation_prompt,
+     "End a chat by opening the assistant's turn (default: yes)"},
+    {"continue_final_message", &P::continue_final_message, "Go on with a chat's last message"},
 });
 
 // Lists and maps come as text from flags and from Triton clients.
@@ -100,6 +114,10 @@ void read(std::vector<TokenBias>& out, const json& value, std::string_view name)
   }
 }
 
+void read(JsonString& out, const json& value, std::string_view /*name*/) {
+  out = {value.is_string() ? value.get<std::string>() : dump_json(value)};
+}
+
 void read(EarlyStopping& out, const json& value, std::string_view name) {
   if (value == "never") {
     out = EarlyStopping::Never;
@@ -132,6 +150,8 @@ json write(const std::vector<TokenBias>& biases) {
   for (const TokenBias& entry : biases) map[std::to_string(entry.token)] = entry.bias;
   return map;
 }
+
+json write(const JsonString& text) { return text.empty() ? json() : json(std::string(text)); }
 
 json write(EarlyStopping value) {
   if (value == EarlyStopping::Never) return "never";

@@ -9,9 +9,9 @@ namespace gorgon {
 namespace {
 
 RequestError no_token_left() {
-  return {
-      ErrorCode::InvalidArgument,
-      "no token is left to choose: logit_bias, bad_words, no_repeat_ngram_size and min_tokens ban them all"};
+  return {ErrorCode::InvalidArgument,
+          "no token is left to choose: logit_bias, bad_words, no_repeat_ngram_size, min_tokens and any "
+          "grammar ban them all"};
 }
 
 bool has_nan(const SegmentResult& result, size_t row) {
@@ -52,7 +52,10 @@ void confirm(Sequence& sequence, const PlannedSegment& planned, int kv_length) {
 }  // namespace
 
 Scheduler::Scheduler(const StepLimits& limits, const EngineOptions& options)
-    : limits_(limits), roster_(limits, options.prefix_cache), sizer_(limits, options.fixed_tree) {}
+    : limits_(limits),
+      roster_(limits, options.prefix_cache),
+      sizer_(limits, options.fixed_tree),
+      masker_(limits) {}
 
 void Scheduler::add(RequestId id, std::shared_ptr<const PreparedRequest> prepared) {
   Group& group = groups_[id];
@@ -88,14 +91,25 @@ void Scheduler::stop_choice(RequestId id, int index) {
 std::optional<StepPlan> Scheduler::plan() {
   const int64_t number = retired_steps_ + steps_in_flight() + 1;
   for (;;) {
+    const bool was_walking = masker_.is_walking();
     PlannedStep step = plan_step(roster_, sizer_, limits_, number);
     events_.started.insert(events_.started.end(), step.started.begin(), step.started.end());
+    step.awaits_masks = step.plan.masked;
     if (!step.segments.empty()) return std::move(in_flight_.emplace_back(std::move(step)).plan);
     if (!in_flight_.empty() || groups_.empty()) return std::nullopt;
+    if (was_walking) {
+      masker_.wait_briefly();
+      return std::nullopt;
+    }
     // All wait for each other's pages. Any sequence fits by itself, so this ends.
     if (roster_.active().empty()) throw std::logic_error("A request does not fit an empty KV cache");
     roster_.preempt_last();
   }
+}
+
+StepMasks Scheduler::masks() {
+  in_flight_.front().awaits_masks = false;
+  return masker_.masks_for(in_flight_.front().segments, roster_);
 }
 
 void Scheduler::retire(StepResult result) {
@@ -110,6 +124,7 @@ void Scheduler::retire(StepResult result) {
       retire_segment(*sequence, planned, result.segments.at(index));
     }
   }
+  masker_.observe_step(result.seconds);
   sizer_.observe_step(step.shape, rows, result.seconds, result.recorded);
   if (step.shape.batch.speculating > 0) speculation_.tree_rows = step.shape.tree_rows;
 }
@@ -134,6 +149,8 @@ Sequence& Scheduler::new_sequence(Group& group, int index, std::vector<TokenId> 
 
 void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result) {
   Group& group = sequence.group;
+  if (const std::optional<RequestError> error = grammar_failure(sequence); error && planned.draws())
+    return fail(group, *error);
   if (planned.segment.kind == SegmentKind::Tree) count_tree(planned.segment.rows, result);
   if (const int count = planned.prompt_scores; count > 0) {
     const auto is_finite = [](const TokenScore& score) { return std::isfinite(score.raw_logprob); };
@@ -214,7 +231,8 @@ void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, Segmen
     update_of(group).error = is_banned ? no_token_left() : count_non_finite();
     events_.updates[group.update_index].failed_choices.push_back(sequence.index);
   }
-  if (stuck || choice.finish_reason) end_choice(sequence);
+  if (stuck || choice.finish_reason) return end_choice(sequence);
+  if (sequence.guidance) masker_.follow(sequence, std::move(result.draft));
 }
 
 void Scheduler::park_beam(Sequence& beam, SegmentResult& result) {
@@ -254,6 +272,7 @@ void Scheduler::advance_beams(Group& group) {
   for (const auto& [parent, token] : continuations) {
     Sequence& child = new_sequence(group, ++index, parents[parent]->tokens);
     child.tokens.push_back(token);
+    fork_guidance(child, *parents[parent]);
     roster_.fork(child, *parents[parent]);
   }
   for (const auto& parent : parents) roster_.remove(*parent);

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "coordinator/scheduler/step_planner.h"
+#include "coordinator/scheduler/step_masker.h"
 
 namespace gorgon {
 
@@ -25,7 +25,8 @@ struct SchedulerEvents {
   bool empty() const { return started.empty() && updates.empty(); }
 };
 
-// Decides what runs in each step. It has no thread, clock or model: plans go out and results come in.
+// Decides what runs in each step. Plans go out and results come in: it has no model, and no thread or clock
+// but those that make a grammar's masks.
 class Scheduler {
  public:
   // `limits` must outlive the scheduler.
@@ -42,6 +43,10 @@ class Scheduler {
 
   // Nothing, if all that could run waits for a result.
   std::optional<StepPlan> plan();
+
+  // After a masked plan, no other can be made until masks() is called, once all earlier steps are retired.
+  bool awaits_masks() const { return !in_flight_.empty() && in_flight_.back().awaits_masks; }
+  StepMasks masks();
 
   // Takes the result of the oldest plan.
   void retire(StepResult result);
@@ -69,6 +74,7 @@ class Scheduler {
   const StepLimits& limits_;
   Roster roster_;
   TreeSizer sizer_;
+  StepMasker masker_;
   std::unordered_map<RequestId, Group> groups_;  // After roster_, whose pages they give back.
   std::deque<PlannedStep> in_flight_;
   int64_t retired_steps_ = 0;

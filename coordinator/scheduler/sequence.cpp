@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "coordinator/guidance/mask_maker.h"
+
 namespace gorgon {
 
 Sequence::Sequence(Group& owner, int choice, std::vector<TokenId> known_tokens, PagePool& pool)
@@ -16,14 +18,18 @@ Sequence::Sequence(Group& owner, int choice, std::vector<TokenId> known_tokens, 
 
 int Sequence::first_sampled() const { return length() - 1 - group.unscored; }
 
+bool Sequence::speculates() const { return prepared.speculate && !(guidance && guidance->slow); }
+
 bool Sequence::is_runnable() const {
   if (next_tokens) return false;
+  if (guidance && (guidance->walking || (guidance->slow && draws_in_flight > 0))) return false;
   if (draws_in_flight == 0) return true;
   return !prepared.uses_beams() && drafts_left == 0 &&
          output_length() + draws_in_flight < prepared.max_tokens;
 }
 
 bool Sequence::may_ban_all(int vocab_size) const {
+  if (prepared.grammar) return true;
   const SamplingParams& params = prepared.params;
   std::vector<bool> banned(vocab_size);
   for (const TokenBias& entry : params.logit_bias) banned[entry.token] = std::isinf(entry.bias);

@@ -13,6 +13,7 @@
 namespace gorgon {
 
 struct Group;
+struct Guidance;
 
 // The requests of one call that have one priority.
 using PartyId = std::pair<int, CallId>;
@@ -38,6 +39,10 @@ struct Sequence {
   int64_t last_step = 0;
   int standing = 0;  // How many of its party's active sequences come before it.
 
+  // Under a grammar, from its first draw on.
+  std::shared_ptr<Guidance> guidance;
+  std::vector<DraftNode> draft;
+
   // A beam that has run, and waits for the others of its round.
   std::optional<std::vector<TokenLogprob>> next_tokens;
 
@@ -51,6 +56,9 @@ struct Sequence {
 
   // Whether only a tree is left to run, as opposed to a chain of known tokens.
   bool is_decoding() const { return drafts_left == 0 && kv_bound >= length() - 1; }
+
+  // Whether it gets drafts.
+  bool speculates() const;
 
   // False while the next step depends on a result, or may not be needed.
   bool is_runnable() const;

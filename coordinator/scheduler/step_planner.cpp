@@ -13,7 +13,7 @@ constexpr int kUsualAnswerTokens = 256;
 DecodeBatch describe(const std::vector<Sequence*>& sequences) {
   DecodeBatch batch;
   for (const Sequence* sequence : sequences) {
-    if (!sequence->prepared.speculate) {
+    if (!sequence->speculates()) {
       ++batch.others;
       continue;
     }
@@ -216,8 +216,9 @@ class StepPlanner {
     sequence.kv_bound += planned.growth();
     sequence.last_step = step_number_;
     if (planned.draws()) ++sequence.draws_in_flight;
+    plan.masked |= planned.draws() && sequence.prepared.grammar;
     const bool grows = sequence.kv_bound >= sequence.known_length();
-    sequence.draft_nodes = grows && sequence.prepared.speculate ? step_.shape.tree_rows : 1;
+    sequence.draft_nodes = grows && sequence.speculates() ? step_.shape.tree_rows : 1;
     plan.draft_nodes = std::max(plan.draft_nodes, sequence.draft_nodes);
   }
 

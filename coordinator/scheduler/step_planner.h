@@ -22,6 +22,7 @@ struct PlannedStep {
   StepPlan plan;
   std::vector<PlannedSegment> segments;  // In the plan's order.
   StepShape shape;
+  bool awaits_masks = false;
   std::vector<RequestId> started;  // Requests that run for the first time.
 };
 

@@ -47,6 +47,34 @@ uint32_t match_limit(size_t text_size) {
   return static_cast<uint32_t>(std::min<size_t>(100'000 + 16 * text_size, UINT32_MAX));
 }
 
+class Search {
+ public:
+  explicit Search(std::string_view text) : text_(text) {
+    if (!match_ || !context_) throw std::bad_alloc();
+    pcre2_set_match_limit(context_.get(), match_limit(text.size()));
+  }
+
+  // The start and end of the first match from `start` on, or null.
+  const PCRE2_SIZE* find(const pcre2_code& code, size_t start, uint32_t options) const {
+    // Without NO_UTF_CHECK, every call would check the rest of the text again.
+    const int status = pcre2_match(&code, reinterpret_cast<PCRE2_SPTR>(text_.data()), text_.size(), start,
+                                   PCRE2_NO_UTF_CHECK | options, match_.get(), context_.get());
+    if (status == PCRE2_ERROR_NOMATCH) return nullptr;
+    if (status < 0) {
+      throw RequestError(
+          ErrorCode::InvalidArgument,
+          "a pattern of the tokenizer or the schema fails on this text: " + error_text(status));
+    }
+    return pcre2_get_ovector_pointer(match_.get());
+  }
+
+ private:
+  std::string_view text_;
+  std::unique_ptr<pcre2_match_data, Freer<pcre2_match_data_free>> match_{pcre2_match_data_create(1, nullptr)};
+  std::unique_ptr<pcre2_match_context, Freer<pcre2_match_context_free>> context_{
+      pcre2_match_context_create(nullptr)};
+};
+
 }  // namespace
 
 struct Regex::Compiled {
@@ -73,31 +101,21 @@ Regex Regex::literal(const std::string& text) {
 }
 
 void Regex::partition(std::string_view text, const std::function<void(std::string_view, bool)>& visit) const {
-  const std::unique_ptr<pcre2_match_data, Freer<pcre2_match_data_free>> match(
-      pcre2_match_data_create(1, nullptr));
-  const std::unique_ptr<pcre2_match_context, Freer<pcre2_match_context_free>> context(
-      pcre2_match_context_create(nullptr));
-  if (!match || !context) throw std::bad_alloc();
-  pcre2_set_match_limit(context.get(), match_limit(text.size()));
-
+  const Search search(text);
   size_t done = 0;
   while (done < text.size()) {
-    // Without NO_UTF_CHECK, every call would check the rest of the text again.
-    const int status =
-        pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
-                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), context.get());
-    if (status == PCRE2_ERROR_NOMATCH) break;
-    if (status < 0) {
-      throw RequestError(ErrorCode::InvalidArgument,
-                         "the tokenizer cannot split this text: " + error_text(status));
-    }
-    const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
+    const PCRE2_SIZE* bounds = search.find(*compiled_->code, done, PCRE2_NOTEMPTY);
+    if (bounds == nullptr) break;
     if (bounds[0] < done || bounds[1] <= bounds[0]) break;  // Only \K can do this.
     if (bounds[0] > done) visit(text.substr(done, bounds[0] - done), false);
     visit(text.substr(bounds[0], bounds[1] - bounds[0]), true);
     done = bounds[1];
   }
   if (done < text.size()) visit(text.substr(done), false);
+}
+
+bool Regex::is_found_in(std::string_view text) const {
+  return Search(text).find(*compiled_->code, 0, 0) != nullptr;
 }
 
 }  // namespace gorgon

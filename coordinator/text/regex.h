@@ -18,6 +18,9 @@ class Regex {
   void partition(std::string_view text,
                  const std::function<void(std::string_view part, bool is_match)>& visit) const;
 
+  // Whether any part of valid UTF-8 matches, if only an empty one. Throws like partition().
+  bool is_found_in(std::string_view text) const;
+
  private:
   struct Compiled;
   Regex() = default;

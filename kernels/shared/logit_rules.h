@@ -6,12 +6,28 @@
 // Bias, penalties and bans, in that order, on one tile of one row's logits.
 namespace gorgon {
 
+// A step's StepMasks on the device. Both are null in a step without any.
+struct RowMasks {
+  const int32_t* indices = nullptr;  // By sampled row.
+  const uint32_t* words = nullptr;
+  int words_each = 0;
+
+  constexpr RowMasks from_row(int row) const {
+    return {indices == nullptr ? nullptr : indices + row, words, words_each};
+  }
+  constexpr int32_t index(int row) const { return indices == nullptr ? kNoMask : indices[row]; }
+  constexpr const uint32_t* of(int row) const {
+    return index(row) < 0 ? nullptr : words + static_cast<int64_t>(index(row)) * words_each;
+  }
+};
+
 struct LogitRules {
   const Slot& slot;
   const TokenRules& rules;
   RowHistory history;
-  Range tokens;  // The tile.
-  float origin;  // The repetition penalty scales a logit's distance from this.
+  Range tokens;                    // The tile.
+  float origin;                    // The repetition penalty scales a logit's distance from this.
+  const uint32_t* mask = nullptr;  // The grammar's, over the whole vocabulary.
 
   struct Scratch {
     float logits[kVocabTile];
@@ -20,7 +36,7 @@ struct LogitRules {
 
   GORGON_SHARED bool any() const {
     return slot.bias_count > 0 || penalizes() || bans_end() || slot.bad_word_count > 0 ||
-           slot.sampler.no_repeat_ngram_size > 0;
+           slot.sampler.no_repeat_ngram_size > 0 || mask != nullptr;
   }
 
   // `raw` and the scratch both start at the tile's first token.
@@ -28,7 +44,9 @@ struct LogitRules {
   GORGON_SHARED void apply(const Team& team, const float* raw, Scratch& scratch) const {
     for_each(team, tokens.size(), [&](int i) {
       scratch.logits[i] = raw[i];
-      scratch.occurrences[i] = 0;
+      const TokenId token = tokens.begin + i;
+      scratch.occurrences[i] =
+          mask == nullptr || (mask[token / 32] >> token % 32 & 1U) != 0 ? 0 : kBannedMark;
     });
     team.sync();
     for_each(team, slot.bias_count, [&](int i) {

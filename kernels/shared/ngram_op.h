@@ -1,25 +1,20 @@
 #pragma once
 
-#include "kernels/shared/selection.h"
-#include "kernels/shared/slot_table.h"
+#include "kernels/shared/draft_merge.h"
 
 namespace gorgon {
 
 // Looks for earlier places where a sequence ended as it does now, and merges what followed there
-// into its draft. The likeliest nodes of both are kept, and none twice.
+// into its draft.
 struct MergeLookups {
   static constexpr int kThreads = 256;
-  static constexpr int kLookups = 4;
+  static constexpr int kLookups = DraftMerge::kMaxChains;
   static constexpr int kLongestMatch = 12;
-  static constexpr int kMaxNodes = kMaxTreeNodes + kLookups * kMaxDraftDepth;
   struct Scratch {
     TopSelector<kThreads> selector;
     Candidate matches[kLookups];
     TokenId continuation[kMaxDraftDepth];
-    TokenId tokens[kMaxNodes];
-    int parents[kMaxNodes];
-    float chances[kMaxNodes];
-    int places[kMaxNodes];
+    DraftMerge merge;
   };
   SlotTable table;
   const PlacedSegment* segments = nullptr;
@@ -38,12 +33,7 @@ struct MergeLookups {
     Slot& slot = table.slot(segments[index].slot);
     const TokenId* history = table.history(segments[index].slot);
     const int length = slot.token_count;
-    int count = slot.draft.count;
-    for_each(team, count, [&](int node) {
-      tree.tokens[node] = slot.draft.tokens[node];
-      tree.parents[node] = node == 0 ? -1 : slot.draft.parents[node];
-      tree.chances[node] = node == 0 ? 1 : slot.draft.chances[node];
-    });
+    int count = tree.merge.load(team, slot.draft);
 
     // A candidate's id is its distance from the end, so ties go to the most recent.
     const auto match_at = [&](int i) {
@@ -65,57 +55,11 @@ struct MergeLookups {
       for_each(team, kMaxDraftDepth,
                [&](int i) { tree.continuation[i] = history[length - match.id + i % match.id]; });
       team.sync();
-      count = insert_continuation(team, match.score, trust, count, tree);
-    }
-    keep_likeliest(team, count, tree, slot.draft);
-  }
-
- private:
-  template <class Team>
-  GORGON_SHARED int insert_continuation(const Team& team, float matched, float chance, int count,
-                                        Scratch& tree) const {
-    int parent = 0;
-    for (int depth = 0; depth < kMaxDraftDepth && depth + 1 < node_limit; ++depth) {
-      const TokenId token = tree.continuation[depth];
-      int node = 0;
-      for_each(team, count, [&](int other) {
-        if (tree.parents[other] == parent && tree.tokens[other] == token) node = other;
+      count = tree.merge.add_chain(team, count, tree.continuation, node_limit - 1, trust, [&](int depth) {
+        return chance_of(match.score + static_cast<float>(depth));
       });
-      node = team.reduce(node, Max{});
-      const bool known = node != 0;
-      if (!known) node = count++;
-      chance *= chance_of(matched + static_cast<float>(depth));
-      if (team.leads()) {
-        const float before = known ? tree.chances[node] : 0;
-        tree.tokens[node] = token;
-        tree.parents[node] = parent;
-        // No node may outrank its parent, or a prefix of the order would not be a tree.
-        tree.chances[node] = fminf(before + (1 - before) * chance, tree.chances[parent]);
-      }
-      team.sync();
-      parent = node;
     }
-    return count;
-  }
-
-  template <class Team>
-  GORGON_SHARED void keep_likeliest(const Team& team, int count, Scratch& tree, DraftTree& draft) const {
-    for_each(team, count, [&](int node) {
-      int place = 0;
-      for (int other = 0; other < count; ++other) {
-        place += Candidate{tree.chances[other], other}.beats({tree.chances[node], node}) ? 1 : 0;
-      }
-      tree.places[node] = place;
-    });
-    team.sync();
-    for_each(team, count, [&](int node) {
-      const int place = tree.places[node];
-      if (node == 0 || place >= node_limit) return;
-      draft.tokens[place] = tree.tokens[node];
-      draft.parents[place] = static_cast<int8_t>(tree.places[tree.parents[node]]);
-      draft.chances[place] = tree.chances[node];
-    });
-    if (team.leads()) draft.count = count < node_limit ? count : node_limit;
+    tree.merge.store(team, count, node_limit, slot.draft);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "kernels/shared/batch_ops.h"
 #include "kernels/shared/eagle_ops.h"
+#include "kernels/shared/forced_op.h"
 #include "kernels/shared/matrix_ops.h"
 #include "kernels/shared/medusa_ops.h"
 #include "kernels/shared/ngram_op.h"
@@ -18,7 +19,7 @@ struct SharedOp {
   std::variant<FillRandom, ReadAll, SumParts,                              //
                EditPages, PrepareRows, CopyPages, CompactKv,               //
                JoinShards, DrawFromTiles, ChooseTokens, ScoreRows,         //
-               WeighTypicalDrafts, Verify,                                 //
+               WeighTypicalDrafts, Verify, MergeForced,                    //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,   //
                StoreFeatures, LoadFeatures, PlaceEagleRoots, WeighTiles,   //
                AddEagleChildren, ExpandEagleNodes, FillEagleTree,          //

@@ -66,6 +66,7 @@ struct DrawFromTiles {
   int tiles = 0;
   Matrix processed;               // Optional: keeps the logits after the rules.
   TileWinner* winners = nullptr;  // [row, tile]
+  RowMasks masks = {};
 
   int teams() const { return logits.rows * tiles; }
 
@@ -82,7 +83,8 @@ struct DrawFromTiles {
     const bool scales_logprobs = slot.sampler.score_processed && slot.sampler.repetition_penalty != 1;
     const float origin =
         scales_logprobs ? log_sum_exp(team, logits.row<float>(index / tiles), logits.cols) : 0;
-    const LogitRules rules{slot, table.rules(row.slot), {table.history(row.slot), row}, tokens, origin};
+    const LogitRules rules{slot,   table.rules(row.slot),  {table.history(row.slot), row}, tokens,
+                           origin, masks.of(index / tiles)};
     if (rules.any()) {
       rules.apply(team, values, scratch);
       values = scratch.logits;

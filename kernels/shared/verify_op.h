@@ -55,6 +55,7 @@ struct Verify {
   const PlacedSegment* segments = nullptr;
   int segment_count = 0;
   const float* typical_merits = nullptr;
+  RowMasks masks = {};
 
   Outcome* outcomes = nullptr;
   Verdict* verdicts = nullptr;
@@ -118,6 +119,7 @@ struct Verify {
       const int node = draft + 1;
       tree.merits[node] = tree.drafted[node] == tree.chosen[tree.parents[node]] ? 0 : kBanned;
       if (typical) tree.merits[node] = typical_merits[segment.first_sampled + node];
+      if (masks.index(segment.first_sampled + node) == kUnreachable) tree.merits[node] = kBanned;
     });
     team.sync();
   }

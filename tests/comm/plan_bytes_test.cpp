@@ -36,6 +36,15 @@ TEST(PlanBytes, KeepEveryField) {
   EXPECT_EQ(plan.draft_nodes, 8);
 }
 
+TEST(PlanBytes, KeepMasks) {
+  const StepMasks masks =
+      masks_from_bytes(to_bytes(StepMasks{{5, 9}, {kNoMask, 1}, {{SlotId{3}, 2, {7, 8}}}}));
+  EXPECT_THAT(masks.words, ElementsAre(5, 9));
+  EXPECT_THAT(masks.row_masks, ElementsAre(kNoMask, 1));
+  ASSERT_EQ(masks.forced_runs.size(), 1);
+  EXPECT_EQ(masks.forced_runs[0].tokens[1], 8);
+}
+
 TEST(PlanBytes, RefuseAnyOtherLength) {
   const std::string bytes = to_bytes(full_plan());
   for (size_t length = 0; length < bytes.size(); ++length) {

@@ -58,6 +58,17 @@ void add_drafts(Request& request, const Update& undrafted, Dice& dice, int vocab
   if (dice.one_in(3)) params.draft_acceptance_threshold = dice.real(0.1F, 1);
 }
 
+// Over the few bytes that the vocabulary has. Some force runs of tokens, and some can end at once.
+void draw_grammar(SamplingParams& params, Dice& dice) {
+  params.ignore_eos = false;
+  params.structured_outputs = {dice.pick({
+      R"({"regex": "[\\x03-\\x27]{5,30}"})",
+      R"({"regex": "(\\x03\\x04\\x05\\x06\\x03\\x05|[\\x04-\\x20]+\\x06\\x06\\x03\\x04){2,6}"})",
+      R"({"choice": ["", "\u0003\u0004\u0004\u0005\u0006\u0003\u0003", "\u0003\u0005\u0005\u0005\u0004", "\u0006"]})",
+      R"({"grammar": "root ::= pair pair+\npair ::= [\\x03] pair* [\\x04] [\\x05] [\\x03] | [\\x06-\\x27]"})",
+  })};
+}
+
 struct Case {
   Request request;
   Update expected;
@@ -72,11 +83,13 @@ Case random_case(Rig& plain, const std::vector<TokenId>& common, Dice& dice, int
   if (dice.one_in(8)) params.num_beams = dice.between(2, 4);
   draw_sampling_options(params, dice, vocab_size);
   draw_output_options(params, dice, vocab_size);
+  const bool constrained = dice.one_in(3);
+  if (constrained) draw_grammar(params, dice);
   params.min_tokens = std::min(params.min_tokens, kContext - static_cast<int>(prompt.size()));
   request.speculate = !dice.one_in(8);
 
   Update expected = plain.complete(request);
-  if (params.n == 1 && params.num_beams == 1 && dice.one_in(5)) {
+  if (params.n == 1 && params.num_beams == 1 && !constrained && dice.one_in(5)) {
     add_drafts(request, expected, dice, vocab_size);
     Update drafted = plain.complete(request);
     // Drafts that are verified by matching change nothing but the count of accepted ones.
@@ -147,6 +160,9 @@ class Property : public testing::TestWithParam<Drafting> {
       const Update& answer = loaded.stepper().answer(ids[index]);
       expect_same_answer(answer, cases[index].expected);
       cached_tokens_ += answer.usage.cached_tokens;
+      const SamplingParams& params = cases[index].request.sampling;
+      if (!params.structured_outputs.empty() && params.n == 1 && params.num_beams == 1 && !answer.error)
+        constrained_drafts_ += answer.usage.completion_tokens - answer.usage.steps;
     }
     preemptions_ += loaded.stats().preemptions;
     accepted_tokens_ += loaded.stats().speculation.accepted_tokens;
@@ -154,6 +170,7 @@ class Property : public testing::TestWithParam<Drafting> {
 
   int64_t cached_tokens_ = 0;
   int64_t preemptions_ = 0;
+  int64_t constrained_drafts_ = 0;
   int64_t accepted_tokens_ = 0;
 };
 
@@ -164,6 +181,7 @@ TEST_P(Property, EveryAnswerEqualsPlainDecodingAlone) {
   EXPECT_GT(cached_tokens_, 0);
   EXPECT_GT(preemptions_, 0);
   EXPECT_GT(accepted_tokens_, 100);
+  EXPECT_GT(constrained_drafts_, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(

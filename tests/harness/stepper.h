@@ -8,6 +8,7 @@
 
 #include "coordinator/reply.h"
 #include "coordinator/scheduler/scheduler.h"
+#include "coordinator/text/grammar/compiler.h"
 
 namespace gorgon {
 
@@ -19,7 +20,9 @@ class Stepper {
                    const Tokenizer* tokenizer = nullptr)
       : runner_(runner),
         info_{options, runner.limits(), context_length(runner.limits()), tokenizer, nullptr},
-        scheduler_(info_.limits, options) {}
+        scheduler_(info_.limits, options) {
+    if (tokenizer != nullptr) info_.grammars = &grammars_.emplace(*tokenizer, info_.limits.vocab_size);
+  }
 
   RequestId submit(Request request) {
     const auto prepared = prepare_request(std::move(request), info_);
@@ -31,14 +34,17 @@ class Stepper {
 
   // Plans ahead as far as allowed, then retires one step. False if there was nothing to do.
   bool step() {
-    while (scheduler_.steps_in_flight() < info_.limits.steps_in_flight) {
+    while (!scheduler_.awaits_masks() && scheduler_.steps_in_flight() < info_.limits.steps_in_flight) {
       const std::optional<StepPlan> plan = scheduler_.plan();
       if (!plan) break;
       runner_.submit(*plan);
     }
     if (scheduler_.is_idle()) return false;
+    if (scheduler_.steps_in_flight() == 0) return true;  // A slow grammar's mask is being made.
+    if (scheduler_.awaits_masks() && scheduler_.steps_in_flight() == 1) return sample();
     scheduler_.retire(runner_.collect());
     for (RequestUpdate& progress : scheduler_.take_events().updates) deliver(std::move(progress));
+    if (scheduler_.awaits_masks()) sample();
     const PageCounts pages = scheduler_.stats().pages;
     EXPECT_EQ(pages.free + pages.cached + pages.referenced, info_.limits.page_count);
     return true;
@@ -61,6 +67,11 @@ class Stepper {
   const EngineInfo& info() const { return info_; }
 
  private:
+  bool sample() {
+    runner_.sample(scheduler_.masks());
+    return true;
+  }
+
   void deliver(RequestUpdate progress) {
     const RequestId id = progress.id;
     Update& whole = answers_[id];
@@ -72,6 +83,7 @@ class Stepper {
   }
 
   StepRunner& runner_;
+  std::optional<grammar::Compiler> grammars_;
   EngineInfo info_;
   Scheduler scheduler_;
   std::map<RequestId, Reply> replies_;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "coordinator/api/gateway/access.h"
 #include "coordinator/api/gateway/idle_connections.h"
@@ -27,6 +28,7 @@ struct GatewayOptions {
   int max_open_calls = 8192;
   int64_t max_request_memory = int64_t{512} << 20U;
   bool log_requests = false;
+  std::vector<std::string> allowed_origins = {};
 };
 
 // Only reported.

@@ -186,8 +186,9 @@ std::vector<TokenId> Client::tokenize(const Request& request) {
   } else {
     question.set_text(source.prompt());
   }
-  if (const auto add_special = request.sampling.add_special_tokens)
-    question.set_add_special_tokens(*add_special);
+  if (source.sampling().has_add_special_tokens())
+    question.set_add_special_tokens(source.sampling().add_special_tokens());
+  *question.mutable_sampling() = source.sampling();
   const v1::TokenizeResponse answer = state_->ask(&v1::Gorgon::Stub::Tokenize, question);
   return {answer.token_ids().begin(), answer.token_ids().end()};
 }

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "coordinator/api/grpc/messages.h"
+#include "coordinator/api/grpc/sampling_message.h"
 #include "coordinator/api/grpc/services.h"
 #include "coordinator/api/grpc/wire.h"
 #include "coordinator/request/prepared_request.h"
@@ -26,6 +27,7 @@ std::vector<TokenId> tokenize(const EngineInfo& info, const v1::TokenizeRequest&
   if (!message.has_text() && !message.has_chat()) refuse("one of text and chat is required");
   if (message.has_text() && message.text().empty()) return {};
   Request request;
+  request.sampling = read_sampling(message.sampling());
   if (message.has_text()) request.prompt = message.text();
   if (message.has_chat()) request.prompt = from_message(message.chat());
   if (message.has_add_special_tokens()) request.sampling.add_special_tokens = message.add_special_tokens();

@@ -15,6 +15,7 @@ namespace gorgon::rpc {
 namespace {
 
 using ScoreMessages = google::protobuf::RepeatedPtrField<v1::TokenScore>;
+using CallMessages = google::protobuf::RepeatedPtrField<v1::ToolCall>;
 
 void refuse_unknown_fields(const google::protobuf::Message& message) {
   const auto& unknown = message.GetReflection()->GetUnknownFields(message);
@@ -67,6 +68,23 @@ void append_scores(std::string& bytes, int number, std::vector<TokenScore> score
   }
 }
 
+std::vector<ToolCall> read_calls(const CallMessages& messages) {
+  std::vector<ToolCall> calls;
+  for (const v1::ToolCall& call : messages)
+    calls.push_back({call.index(), call.id(), call.name(), call.arguments()});
+  return calls;
+}
+
+void write_calls(const std::vector<ToolCall>& calls, CallMessages& messages) {
+  for (const ToolCall& call : calls) {
+    v1::ToolCall& message = *messages.Add();
+    message.set_index(call.index);
+    message.set_id(call.id);
+    message.set_name(call.name);
+    message.set_arguments(call.arguments);
+  }
+}
+
 Prompt read_prompt(const v1::GenerateRequest& message) {
   if (message.has_prompt()) return message.prompt();
   if (message.has_prompt_token_ids()) return read_tokens(message.prompt_token_ids().ids());
@@ -81,7 +99,12 @@ Chat from_message(const v1::Chat& message) {
   Chat chat;
   for (const v1::ChatMessage& turn : message.messages()) {
     refuse_unknown_fields(turn);
-    chat.push_back({turn.role(), turn.content()});
+    chat.push_back({.role = turn.role(),
+                    .content = turn.content(),
+                    .name = turn.name(),
+                    .reasoning = turn.reasoning(),
+                    .tool_calls = read_calls(turn.tool_calls()),
+                    .tool_call_id = turn.tool_call_id()});
   }
   return chat;
 }
@@ -105,6 +128,10 @@ v1::GenerateRequest to_message(const Request& request) {
       v1::ChatMessage& added = *chat.add_messages();
       added.set_role(checked_text(turn.role, "a message's role"));
       added.set_content(checked_text(turn.content, "a message's content"));
+      added.set_name(turn.name);
+      added.set_reasoning(turn.reasoning);
+      added.set_tool_call_id(turn.tool_call_id);
+      write_calls(turn.tool_calls, *added.mutable_tool_calls());
     }
   }
   for (const std::string& word : request.sampling.stop) checked_text(word, "stop");
@@ -123,11 +150,12 @@ Update from_message(const v1::GenerateResponse& message) {
     ChoiceUpdate& choice = update.choices.emplace_back();
     choice.index = given.index();
     choice.text = given.text();
+    choice.reasoning = given.reasoning();
+    choice.tool_calls = read_calls(given.tool_calls());
     choice.token_ids = read_tokens(given.token_ids());
     choice.logprobs = read_scores(given.logprobs());
-    if (!given.finish_reason().empty()) {
-      const bool stopped = given.finish_reason() == finish_reason_name(FinishReason::Stop);
-      choice.finish_reason = stopped ? FinishReason::Stop : FinishReason::Length;
+    for (const FinishReason reason : {FinishReason::Stop, FinishReason::Length, FinishReason::ToolCalls}) {
+      if (given.finish_reason() == finish_reason_name(reason)) choice.finish_reason = reason;
     }
     if (given.has_cumulative_logprob()) choice.cumulative_logprob = given.cumulative_logprob();
     if (given.has_beam_score()) choice.beam_score = given.beam_score();
@@ -151,6 +179,8 @@ std::string serialized(Update update) {
     v1::Choice added;
     added.set_index(choice.index);
     added.set_text(choice.text);
+    added.set_reasoning(choice.reasoning);
+    write_calls(choice.tool_calls, *added.mutable_tool_calls());
     added.mutable_token_ids()->Add(choice.token_ids.begin(), choice.token_ids.end());
     if (choice.finish_reason) added.set_finish_reason(finish_reason_name(*choice.finish_reason));
     if (choice.cumulative_logprob) added.set_cumulative_logprob(*choice.cumulative_logprob);

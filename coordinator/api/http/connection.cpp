@@ -9,6 +9,7 @@
 #include <boost/beast/http/string_body.hpp>
 
 #include "coordinator/api/gateway/listener.h"
+#include "coordinator/api/http/cors.h"
 
 namespace gorgon::http {
 namespace {
@@ -129,7 +130,9 @@ class Connection : public Responder, public std::enable_shared_from_this<Connect
     const RequestHead& head =
         head_.emplace(RequestHead{std::string(message.method_string()), target.substr(0, target.find('?')),
                                   std::string(message[beast::http::field::authorization]),
-                                  std::string(message[beast::http::field::content_encoding])});
+                                  std::string(message[beast::http::field::content_encoding]),
+                                  std::string(message[beast::http::field::origin]),
+                                  std::string(message[beast::http::field::access_control_request_headers])});
     call_ = gateway_.begin_call(Routes::name_of(head), std::string(message["X-Request-Id"]));
     body_charge_ = call_->new_charge();
     if (std::optional<Response> refusal = routes_.screen(head)) return refuse(std::move(*refusal));
@@ -169,8 +172,10 @@ class Connection : public Responder, public std::enable_shared_from_this<Connect
 
   std::string response_head(int status, std::string_view content_type, std::string_view headers) const {
     const std::string reason(beast::http::obsolete_reason(beast::http::int_to_status(status)));
-    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Request-Id: {}\r\n{}{}\r\n", status, reason,
-                       content_type, call_->request_id, headers, keep_alive_ ? "" : "Connection: close\r\n");
+    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Request-Id: {}\r\n{}{}{}\r\n", status, reason,
+                       content_type, call_->request_id, headers,
+                       head_ ? cors_headers(*head_, gateway_.options().allowed_origins) : "",
+                       keep_alive_ ? "" : "Connection: close\r\n");
   }
 
   std::string frame(PartsOf kind, const std::string& part) {

@@ -16,6 +16,8 @@ struct RequestHead {
   std::string path;  // Without the query, and still percent-encoded.
   std::string authorization;
   std::string content_encoding;
+  std::string origin;
+  std::string requested_headers;  // In a browser's preflight.
 };
 
 struct RequestBody {

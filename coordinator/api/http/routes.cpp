@@ -7,7 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "coordinator/api/http/completion.h"
+#include "coordinator/api/http/cors.h"
 #include "coordinator/api/http/metrics.h"
+#include "coordinator/api/http/token_routes.h"
 #include "coordinator/api/openai/response.h"
 #include "coordinator/request/request_json.h"
 
@@ -18,13 +20,19 @@ using nlohmann::json;
 
 constexpr std::string_view kHealth = "/health";
 constexpr std::string_view kMetrics = "/metrics";
+constexpr std::string_view kVersion = "/version";
+constexpr std::string_view kTokenize = "/tokenize";
+constexpr std::string_view kDetokenize = "/detokenize";
 constexpr std::string_view kModels = "/v1/models";
 constexpr std::string_view kOneModel = "/v1/models/";
 
 // Empty if there is no such route.
 std::string method_of(std::string_view path) {
-  if (openai::route_of(path)) return "POST";
-  return path == kHealth || path == kMetrics || path == kModels || path.starts_with(kOneModel) ? "GET" : "";
+  if (openai::route_of(path) || path == kTokenize || path == kDetokenize) return "POST";
+  return path == kHealth || path == kMetrics || path == kVersion || path == kModels ||
+                 path.starts_with(kOneModel)
+             ? "GET"
+             : "";
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -55,6 +63,7 @@ std::string Routes::name_of(const RequestHead& head) {
 bool Routes::is_probe(const RequestHead& head) { return head.path == kHealth || head.path == kMetrics; }
 
 std::optional<Response> Routes::screen(const RequestHead& head) const try {
+  if (is_allowed_preflight(head, gateway_->options().allowed_origins)) return Response{200, "", "text/plain"};
   if (head.path != kHealth) gateway_->require_token(head.authorization);
   const std::string method = method_of(head.path);
   if (method.empty())
@@ -78,6 +87,8 @@ std::optional<Response> Routes::screen(const RequestHead& head) const try {
 
 void Routes::handle(const RequestHead& head, RequestBody body,
                     const std::shared_ptr<Responder>& responder) const try {
+  if (head.path == kTokenize || head.path == kDetokenize)
+    return post_tokens(head.path, std::move(body), responder);
   const std::optional<openai::Route> route = openai::route_of(head.path);
   if (!route) return responder->respond(get(head.path));
   PostedJson::start(*gateway_, std::move(body), responder,
@@ -90,6 +101,20 @@ void Routes::handle(const RequestHead& head, RequestBody body,
   responder->respond(refusal_response(error));
 }
 
+void Routes::post_tokens(const std::string& path, RequestBody body,
+                         const std::shared_ptr<Responder>& responder) const {
+  if (body.text.size() > kMaxTokenRouteBytes)
+    refuse(fmt::format("the body of {} may have at most {} bytes", path, kMaxTokenRouteBytes));
+  PostedJson::start(*gateway_, std::move(body), responder,
+                    [this, answer = path == kTokenize ? tokenize : detokenize](
+                        const std::shared_ptr<PostedJson>& posted, const json& fields) {
+                      if (!fields.is_object()) refuse("the body must be a JSON object");
+                      if (const json model = fields.value("model", json()); !model.is_null())
+                        require_model(read_json<std::string>(model, "model"));
+                      posted->respond({200, dump_json(answer(fields, gateway_->info()))});
+                    });
+}
+
 Response Routes::get(const std::string& path) const {
   if (path == kHealth) {
     if (gateway_->serving()) return {200, R"({"status":"ok"})"};
@@ -99,6 +124,7 @@ Response Routes::get(const std::string& path) const {
     return {200, metrics_text(gateway_->model_name(), gateway_->engine_stats(), gateway_->stats()),
             "text/plain; version=0.0.4; charset=utf-8"};
   }
+  if (path == kVersion) return {200, dump_json({{"version", gorgon_version()}})};
   const json card = openai::model_card(gateway_->model_name(), gateway_->info().context_length, started_);
   if (path == kModels) return {200, dump_json({{"object", "list"}, {"data", json::array({card})}})};
   require_model(percent_decoded(std::string_view(path).substr(kOneModel.size())));

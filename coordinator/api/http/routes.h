@@ -10,7 +10,7 @@
 
 namespace gorgon::http {
 
-// /health, /metrics, /v1/models, /v1/completions and /v1/chat/completions. Thread-safe.
+// /health, /metrics, /version, /tokenize, /detokenize, and OpenAI's under /v1. Thread-safe.
 class Routes {
  public:
   explicit Routes(std::shared_ptr<Gateway> gateway);
@@ -29,6 +29,8 @@ class Routes {
 
  private:
   Response get(const std::string& path) const;
+  void post_tokens(const std::string& path, RequestBody body,
+                   const std::shared_ptr<Responder>& responder) const;
   void require_model(const std::string& name) const;
 
   std::shared_ptr<Gateway> gateway_;

@@ -30,6 +30,13 @@ constexpr auto kAliases = std::to_array<Alias>({
     {"beam_width", "num_beams"},
     {"len_penalty", "length_penalty"},
     {"num_return_sequences", "n"},
+    {"runtime_top_k", "top_k"},
+    {"runtime_top_p", "top_p"},
+    {"runtime_top_p_decay", "top_p_decay"},
+    {"runtime_top_p_min", "top_p_min"},
+    {"runtime_top_p_reset_ids", "top_p_reset_id"},
+    {"beam_search_diversity_rate", "beam_diversity_rate"},
+    {"request_output_len", "max_tokens"},
     {"streaming", "stream"},
     {"exclude_input_from_output", "exclude_input_in_output"},
 });
@@ -59,7 +66,7 @@ TensorSpec spec_of(const SamplingField& field) {
   return std::visit(
       [&]<class Value>(Value SamplingParams::* /*member*/) {
         const bool list = std::ranges::range<Value> && !std::is_same_v<Value, std::vector<TokenBias>> &&
-                          !std::is_same_v<Value, std::string>;
+                          !std::is_base_of_v<std::string, Value>;
         return TensorSpec{std::string(field.name), kTypeOf<Value>, {list ? -1 : 1}};
       },
       field.member);
@@ -78,6 +85,12 @@ class InferReader {
   InferCall finish() && {
     if (prompts_ != 1) refuse("exactly one of text_input and input_ids is required");
     settle_sampling();
+    if (input_length_) {
+      auto* tokens = std::get_if<std::vector<TokenId>>(&call_.request.prompt);
+      if (tokens == nullptr || *input_length_ < 1 || *input_length_ > std::ssize(*tokens))
+        refuse("input_lengths must be from 1 to the number of input_ids");
+      tokens->resize(*input_length_);  // The rest is padding.
+    }
     call_.format.choices = call_.request.sampling.n;
     // The vLLM backend repeats the prompt unless it streams or is told not to.
     const bool exclude_input = exclude_input_.value_or(!vllm_dialect_);
@@ -111,6 +124,8 @@ class InferReader {
       call_.format.empty_final_response = read_json<bool>(value, name);
     } else if (name == "exclude_input_in_output") {
       exclude_input_ = read_json<bool>(value, name);
+    } else if (name == "input_lengths") {
+      input_length_ = read_json<int>(value, name);
     } else if (name == "return_context_logits" || name == "return_generation_logits") {
       if (read_json<bool>(value, name)) refuse(fmt::format("{} is not supported", name));
     } else {
@@ -143,21 +158,19 @@ class InferReader {
   void settle_sampling() {
     SamplingParams& sampling = call_.request.sampling;
     if (sampling.prompt_logprobs) refuse("prompt_logprobs is not supported over KServe");
+    if (!sampling.tools.empty() || sampling.include_reasoning)
+      refuse("tools and include_reasoning are not supported over KServe, which returns only text");
     if (sampling.logprobs.value_or(0) > 0)
       refuse("logprobs must be 0 over KServe, which returns no alternatives");
-    // TensorRT-LLM's clients send one empty word for none.
-    std::erase(sampling.stop, "");
-    std::erase(sampling.bad_words, "");
     if (end_id_ == kNoToken) {
       sampling.ignore_eos = true;
     } else if (end_id_) {
       sampling.stop_token_ids.push_back(*end_id_);
     }
-    if (sampling.top_k == -1) sampling.top_k = 0;
     // In TensorRT-LLM, top_p 0 is off, and with top_k off too it means greedy.
     if (sampling.top_p == 0) {
       sampling.top_p = 1;
-      if (sampling.top_k == 0) sampling.temperature = 0;
+      if (sampling.top_k <= 0) sampling.temperature = 0;
     }
   }
 
@@ -165,6 +178,7 @@ class InferReader {
   int prompts_ = 0;
   bool vllm_dialect_ = false;
   std::optional<bool> exclude_input_;
+  std::optional<int> input_length_;
   std::optional<TokenId> end_id_;
 };
 
@@ -189,6 +203,7 @@ std::vector<TensorSpec> kserve_inputs() {
   std::vector<TensorSpec> specs{{"text_input", TYPE_STRING, {1}, /*optional=*/false},
                                 {"input_ids", TYPE_INT32, {-1}},
                                 {"sampling_parameters", TYPE_STRING, {1}},
+                                {"input_lengths", TYPE_INT32, {1}},
                                 {"end_id", TYPE_INT32, {1}},
                                 {"pad_id", TYPE_INT32, {1}}};
   for (const char* name : {"stream", "exclude_input_in_output", "return_log_probs", "speculate"}) {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "coordinator/api/openai/messages.h"
 #include "coordinator/request/request_json.h"
 #include "coordinator/request/sampling_fields.h"
+#include "coordinator/text/ordered_json.h"
 
 namespace gorgon::openai {
 namespace {
@@ -20,17 +23,18 @@ constexpr size_t kMaxCopiedBytes = size_t{64} << 20U;
 // Each choice gets a copy of an echoed or scored prompt, which costs the engine nothing.
 constexpr double kMaxRepeatedEntries = 1 << 23;
 
-// They label a request for its sender's own books, and cannot change the answer.
-constexpr auto kLabels = std::to_array<std::string_view>(
-    {"user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier", "parallel_tool_calls"});
+constexpr size_t kMaxRequestIdBytes = 128;
+
+// They cannot change the answer: labels for the sender's own books, and hints for speed.
+constexpr auto kLabels =
+    std::to_array<std::string_view>({"user", "metadata", "safety_identifier", "prompt_cache_key",
+                                     "prompt_cache_retention", "service_tier", "store", "prediction"});
 
 // Features that do not exist here, each with the values by which a client says that it does not use it.
 bool check_absent_feature(const std::string& name, const json& value) {
   static const json kNeutralValues = json::parse(R"({
-    "tools": [[]], "tool_choice": ["none", "auto"], "functions": [[]], "function_call": ["none"],
-    "response_format": [{"type": "text"}], "modalities": [["text"]], "audio": [], "prediction": [],
-    "reasoning_effort": ["none"], "store": [false], "suffix": [""], "use_beam_search": [false],
-    "skip_special_tokens": [true], "include_stop_str_in_output": [false], "add_generation_prompt": [true]
+    "functions": [[]], "function_call": ["none"], "modalities": [["text"]], "audio": [], "suffix": [""],
+    "spaces_between_special_tokens": [true], "verbosity": ["medium"]
   })");
   const auto neutral = kNeutralValues.find(name);
   if (neutral == kNeutralValues.end()) return false;
@@ -61,44 +65,6 @@ std::vector<Prompt> read_prompts(const json& value) {
   return prompts;
 }
 
-std::string read_content(const json& content, const std::string& where) {
-  if (!content.is_array()) return read_json<std::string>(content, where);
-  std::string text;
-  for (const json& part : content) {
-    if (!part.is_object() || part.value("type", json()) != "text") {
-      refuse(fmt::format("{} has a part whose type is not 'text'; no other is supported", where));
-    }
-    if (&part != &content.front()) text += '\n';
-    text += read_json<std::string>(part.value("text", json()), "the text of each part of " + where);
-  }
-  return text;
-}
-
-ChatMessage read_message(const json& message, const std::string& where) {
-  if (!message.is_object()) refuse(fmt::format("{} must be an object with a role and a content", where));
-  for (const auto& [name, value] : message.items()) {
-    if (name == "type" && value == "text") continue;  // lm-eval adds it to every message.
-    // Clients send the assistant's earlier messages back whole, with their empty fields.
-    const bool is_empty = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
-    if (name != "role" && name != "content" && name != "name" && !is_empty) {
-      refuse(fmt::format("{} in {} is not supported", quoted_excerpt(name), where));
-    }
-  }
-  auto role = read_json<std::string>(message.value("role", json()), where + ".role");
-  if (role == "tool" || role == "function") refuse(fmt::format("{}.role '{}' is not supported", where, role));
-  if (role == "developer") role = "system";
-  return {role, read_content(message.value("content", json()), where + ".content")};
-}
-
-Chat read_chat(const json& messages) {
-  if (!messages.is_array() || messages.empty()) refuse("messages must be a list of at least one message");
-  Chat chat;
-  for (const json& message : messages) {
-    chat.push_back(read_message(message, fmt::format("messages[{}]", chat.size())));
-  }
-  return chat;
-}
-
 void read_stream_options(const json& options, ResponseFormat& format) {
   if (!options.is_object()) refuse("stream_options must be an object");
   for (const auto& [name, value] : options.items()) {
@@ -107,7 +73,7 @@ void read_stream_options(const json& options, ResponseFormat& format) {
       format.include_usage = read_json<bool>(value, "stream_options.include_usage");
     } else if (name == "continuous_usage_stats") {
       format.continuous_usage = read_json<bool>(value, "stream_options.continuous_usage_stats");
-    } else if (name != "include_obfuscation" || value != false) {
+    } else if (name != "include_obfuscation") {
       refuse(fmt::format("{} in stream_options is not supported", quoted_excerpt(name)));
     }
   }
@@ -136,7 +102,8 @@ class BodyReader {
   explicit BodyReader(Route route) : chat_(route == Route::ChatCompletions) { body_.format.route = route; }
 
   void read(const std::string& name, const json& value) {
-    if (value.is_null() || read_input(name, value) || read_format(name, value) || read_sampling(name, value))
+    if (value.is_null() || read_input(name, value) || read_format(name, value) ||
+        read_sampling(name, value) || read_alias(name, value))
       return;
     if (std::ranges::find(kLabels, name) != kLabels.end() || check_absent_feature(name, value)) return;
     refuse(fmt::format("unknown field {}", quoted_excerpt(name)));
@@ -171,6 +138,10 @@ class BodyReader {
       format.stream = read_json<bool>(value, name);
     } else if (name == "stream_options") {
       read_stream_options(value, format);
+    } else if (name == "request_id") {
+      format.request_id = read_json<std::string>(value, name);
+      if (format.request_id.size() > kMaxRequestIdBytes)
+        refuse(fmt::format("request_id may have at most {} bytes", kMaxRequestIdBytes));
     } else if (name == "echo") {
       format.echo = read_json<bool>(value, name);
     } else if (name == "return_token_ids") {
@@ -190,6 +161,8 @@ class BodyReader {
       max_completion_tokens_ = read_json<int>(value, name);
     } else if (name == "best_of") {
       best_of_ = read_json<int>(value, name);
+    } else if (name == "use_beam_search") {
+      use_beam_search_ = read_json<bool>(value, name);
     } else if (name == "speculate") {
       speculate_ = read_json<bool>(value, name);
     } else if (const SamplingField* field = find_sampling_field(name)) {
@@ -200,12 +173,51 @@ class BodyReader {
     return true;
   }
 
+  // Other servers' names for what the sampling fields hold.
+  bool read_alias(const std::string& name, const json& value) {
+    if (name == "guided_json" || name == "guided_regex" || name == "guided_choice" ||
+        name == "guided_grammar") {
+      guided_[name.substr(name.find('_') + 1)] = value;
+    } else if (name == "separate_reasoning") {
+      sampling_.include_reasoning = read_json<bool>(value, name);
+    } else if (name == "reasoning_effort" && chat_) {
+      reasoning_effort_ = read_json<std::string>(value, name);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void settle_aliases() {
+    if (!guided_.is_null()) {
+      if (!sampling_.structured_outputs.empty())
+        refuse("structured_outputs cannot be combined with a guided_ field");
+      sampling_.structured_outputs = {dump_json(guided_)};
+    }
+    if (reasoning_effort_.empty()) return;
+    JsonString& given = sampling_.chat_template_kwargs;
+    OrderedJson variables =
+        given.empty() ? OrderedJson::object() : parse_ordered_json(given, "chat_template_kwargs");
+    if (!variables.is_object()) refuse("chat_template_kwargs must be an object");
+    variables.emplace("reasoning_effort", OrderedJson(reasoning_effort_));
+    variables.emplace("enable_thinking", reasoning_effort_ != "none");
+    given = {variables.dump()};
+    sampling_.include_reasoning |= reasoning_effort_ != "none";
+  }
+
   void settle_sampling() {
+    settle_aliases();
     if (max_completion_tokens_) sampling_.max_tokens = max_completion_tokens_;
+    const bool unlimited = sampling_.max_tokens == -1;
     if (!chat_ && !sampling_.max_tokens) {
       sampling_.max_tokens = std::max(kDefaultCompletionTokens, sampling_.min_tokens);
     }
-    if (sampling_.top_k == -1) sampling_.top_k = 0;  // vLLM's older way to turn it off.
+    if (unlimited) sampling_.max_tokens.reset();
+    if (sampling_.seed == UINT64_MAX) sampling_.seed.reset();  // That is -1.
+    if (use_beam_search_ && sampling_.num_beams == 1) {
+      sampling_.num_beams = std::exchange(best_of_, std::nullopt).value_or(sampling_.n);
+      sampling_.temperature = 0;
+    }
     if (best_of_ && best_of_ != sampling_.n) refuse("best_of is not supported, except as equal to n");
     if (top_logprobs_.value_or(0) != 0) {
       if (!sampling_.logprobs) refuse("top_logprobs needs logprobs to be true");
@@ -251,6 +263,9 @@ class BodyReader {
   std::optional<int> top_logprobs_;
   std::optional<int> max_completion_tokens_;
   std::optional<int> best_of_;
+  bool use_beam_search_ = false;
+  std::string reasoning_effort_;
+  json guided_;
 };
 
 }  // namespace

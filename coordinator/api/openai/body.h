@@ -22,6 +22,7 @@ std::optional<Route> route_of(std::string_view path);
 // What a body asks of its response, beyond the tokens.
 struct ResponseFormat {
   Route route = Route::Completions;
+  std::string request_id;  // The client's own, if any.
   int choices_per_prompt = 1;
   bool stream = false;
   bool include_usage = false;

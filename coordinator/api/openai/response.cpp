@@ -15,10 +15,31 @@ namespace {
 
 using nlohmann::json;
 
-std::string new_id(Route route) {
+std::string new_id(const ResponseFormat& format) {
   thread_local std::random_device entropy;
-  return fmt::format("{}-{:08x}{:08x}{:08x}", route == Route::Completions ? "cmpl" : "chatcmpl", entropy(),
-                     entropy(), entropy());
+  const std::string prefix = format.route == Route::Completions ? "cmpl-" : "chatcmpl-";
+  if (!format.request_id.empty()) return prefix + format.request_id;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, entropy(), entropy(), entropy());
+}
+
+// Clients join the strings of a stream's pieces, so a call's id and name come only once.
+json tool_calls_json(const std::vector<ToolCall>& calls, bool streamed) {
+  json list;
+  for (const ToolCall& call : calls) {
+    json& entry = list.emplace_back();
+    if (streamed) entry["index"] = call.index;
+    entry["function"]["arguments"] = call.arguments;
+    if (call.id.empty()) continue;
+    entry["id"] = call.id;
+    entry["type"] = "function";
+    entry["function"]["name"] = call.name;
+  }
+  return list;
+}
+
+// vLLM has renamed this field, and clients know either name.
+void add_reasoning(json& holder, const std::string& reasoning) {
+  if (!reasoning.empty()) holder["reasoning"] = holder["reasoning_content"] = reasoning;
 }
 
 const char* error_type(int status) {
@@ -53,7 +74,7 @@ ResponseWriter::ResponseWriter(ResponseFormat format, std::string model_name, co
     : format_(std::move(format)),
       model_name_(std::move(model_name)),
       tokenizer_(tokenizer),
-      id_(new_id(format_.route)),
+      id_(new_id(format_)),
       created_(std::time(nullptr)) {}
 
 JsonText ResponseWriter::whole(std::vector<Update> results) {
@@ -160,6 +181,7 @@ JsonText ResponseWriter::choice(size_t prompt_index, ChoiceUpdate update) {
     const bool echo = format_.echo && first;
     const std::string echoed = echo ? echo_text(prompt_index) : "";
     entry["text"] = echoed + update.text;
+    add_reasoning(entry, update.reasoning);
     if (format_.logprobs) {
       logprobs =
           completion_logprobs(echo ? prompt.scored : ScoredTokens{}, echoed, answer, tokenizer_, cursor);
@@ -167,7 +189,10 @@ JsonText ResponseWriter::choice(size_t prompt_index, ChoiceUpdate update) {
   } else {
     json& message = entry[format_.stream ? "delta" : "message"];
     if (!format_.stream) message["role"] = "assistant";
-    message["content"] = update.text;
+    message["content"] = update.text.empty() && !update.tool_calls.empty() ? json() : json(update.text);
+    if (!update.tool_calls.empty())
+      message["tool_calls"] = tool_calls_json(update.tool_calls, format_.stream);
+    add_reasoning(message, update.reasoning);
     if (format_.logprobs) logprobs = chat_logprobs(answer, tokenizer_);
   }
   if (!format_.logprobs) logprobs << "null";

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cctype>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <optional>
 
-#include "coordinator/text/templates/jinja.h"
+#include "coordinator/text/templates/chat_messages.h"
+#include "coordinator/text/templates/template_source.h"
 #include "coordinator/text/tokenizer/tokenizer_files.h"
 #include "coordinator/text/utf8.h"
 #include "core/io/log.h"
@@ -13,136 +15,136 @@
 namespace gorgon {
 namespace {
 
-namespace fs = std::filesystem;
+// Marks where the final message ends, in what the template makes of it.
+constexpr std::string_view kEndMark = "GORGON_FINAL_MESSAGE_END";
 
-// The layout of Vicuna 1.1 and later, whose checkpoints come without a template.
-constexpr const char* kVicuna = R"(
-{{- bos_token }}
-{%- if messages[0].role != 'system' %}
-  {{- 'A chat between a curious user and an artificial intelligence assistant. ' }}
-  {{- "The assistant gives helpful, detailed, and polite answers to the user's questions. " }}
-{%- endif %}
-{%- for message in messages %}
-  {%- if message.role == 'system' and loop.first %}
-    {{- message.content + ' ' }}
-  {%- elif message.role == 'user' %}
-    {{- 'USER: ' + message.content + ' ' }}
-  {%- elif message.role == 'assistant' %}
-    {{- 'ASSISTANT: ' + message.content + eos_token }}
-  {%- else %}
-    {{- raise_exception('Vicuna takes a first system message, then user and assistant messages') }}
-  {%- endif %}
-{%- endfor %}
-{%- if add_generation_prompt %}{{ 'ASSISTANT:' }}{% endif %})";
+[[noreturn]] void refuse_chat(const std::string& reason) {
+  throw RequestError(ErrorCode::InvalidArgument, reason);
+}
 
-struct Source {
-  std::string name;  // For errors.
-  std::string text;
+struct Layout {
+  JinjaTemplate jinja;
+  MessageStyle style;
+
+  Layout(const std::string& source, const OrderedJson& tokens)
+      : jinja(source), style(probe_style(jinja, source, tokens)) {}
 };
 
-// A config has one template, or a list of named ones.
-std::string default_of(const JsonField& templates) {
-  if (!templates.is_list()) return templates.text_or("");
-  for (const JsonField& entry : templates.items()) {
-    if (entry["name"].text() == "default") return entry["template"].text();
+void mark_end(OrderedJson& message) {
+  OrderedJson& content = message["content"];
+  OrderedJson& text = content.is_array() && !content.empty() ? content.back()["text"] : content;
+  if (!text.is_string()) refuse_chat("continue_final_message needs a final message with content");
+  text = fmt::format("{}{} ", text.get<std::string>(), kEndMark);
+}
+
+// A template that trims the message has trimmed the mark's space, and would have trimmed the text's own.
+std::string cut_at_end(std::string text) {
+  const size_t end = text.rfind(kEndMark);
+  if (end == std::string::npos)
+    refuse_chat("continue_final_message: the chat template drops the final message");
+  const bool trims = text[end + kEndMark.size()] != ' ';
+  text.resize(end);
+  return trims ? std::string(utf8::trim_end(text)) : text;
+}
+
+void add_variables(std::string_view text, OrderedJson& variables) {
+  if (text.empty()) return;
+  const OrderedJson given = parse_ordered_json(text, "chat_template_kwargs");
+  if (!given.is_object()) refuse_chat("chat_template_kwargs must be an object");
+  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+    if (given.contains(name))
+      refuse_chat(fmt::format("chat_template_kwargs may not set {}, a field of its own", name));
   }
-  return {};
-}
-
-Source chosen_source(const std::string& choice) {
-  if (choice == "vicuna") return {choice, kVicuna};
-  const bool is_jinja = choice.find("{{") != std::string::npos || choice.find("{%") != std::string::npos;
-  if (is_jinja) return {"--chat-template", choice};
-  if (!choice.ends_with(".json")) return {choice, read_text_file(choice)};
-  const JsonField templates = JsonField::read(choice)["chat_template"];
-  if (!templates) templates.refuse("is missing");
-  return {choice, default_of(templates)};
-}
-
-bool is_vicuna(const fs::path& folder) {
-  fs::path model = weakly_canonical(absolute(folder));
-  if (model.parent_path().filename() == "snapshots") model = model.parent_path().parent_path();
-  std::string names = model.filename().string() + " " +
-                      JsonField::read_if_present(folder / "config.json")["_name_or_path"].text_or("");
-  std::ranges::transform(names, names.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return names.find("vicuna") != std::string::npos;
-}
-
-Source model_source(const fs::path& folder) {
-  if (const fs::path file = folder / "chat_template.jinja"; exists(file)) {
-    return {file.string(), read_text_file(file)};
-  }
-  for (const fs::path& file : {folder / "chat_template.json", folder / "tokenizer_config.json"}) {
-    const std::string text = default_of(JsonField::read_if_present(file)["chat_template"]);
-    if (!text.empty()) return {file.string(), text};
-  }
-  if (!is_vicuna(folder)) return {};
-  log::info("the model has no chat template; going by its name, using the built-in one for Vicuna");
-  return chosen_source("vicuna");
-}
-
-// minja follows its message with a quotation of the template for each level of nesting.
-std::string first_line(std::string_view message) {
-  return utf8::repair(std::string(message.substr(0, message.find(":\n"))));
-}
-
-JinjaTemplate parse(const std::string& source) {
-  try {
-    return JinjaTemplate(source);
-  } catch (const std::exception& error) {
-    throw InputError("the chat template does not parse: " + first_line(error.what()));
-  }
+  variables.update(given);
 }
 
 }  // namespace
 
 struct ChatTemplate::Impl {
-  JinjaTemplate jinja;
   Tokenizer tokenizer;
-  JinjaTemplate::Strings variables;
+  OrderedJson tokens = OrderedJson::object();
+  std::optional<Layout> plain;
+  std::optional<Layout> with_tools;
   bool built_in = false;
+  ToolFormat format = ToolFormat::Hermes;
+  bool describes_tools = false;  // In the template's stead.
+  std::string tool_warning;
+  mutable std::once_flag warned;
+
+  Impl(const TemplateSource& source, Tokenizer model_tokenizer, const std::filesystem::path& folder,
+       ToolFormat chosen)
+      : tokenizer(std::move(model_tokenizer)), built_in(source.built_in) {
+    for (const auto& [name, text] : named_tokens(folder)) tokens[name] = text;
+    if (const auto bos = tokenizer.bos()) tokens["bos_token"] = tokenizer.token_text(*bos);
+    if (const auto eos = tokenizer.eos()) tokens["eos_token"] = tokenizer.token_text(*eos);
+    plain.emplace(source.text, tokens);
+    if (!source.tool_text.empty()) with_tools.emplace(source.tool_text, tokens);
+
+    const bool shows_tools = (with_tools ? with_tools : plain).value().style.shows_tools;
+    const ToolFormat detected = detect_tool_format(source.text + source.tool_text);
+    if (chosen != ToolFormat::Auto || detected != ToolFormat::Auto)
+      format = chosen != ToolFormat::Auto ? chosen : detected;
+    describes_tools = chosen != ToolFormat::Auto && !shows_tools;
+    if (chosen != ToolFormat::Auto) return;
+    if (!shows_tools) {
+      tool_warning =
+          "the chat template leaves tools out, so only forced calls work; --tool-format hermes describes "
+          "them";
+    } else if (detected == ToolFormat::Auto) {
+      tool_warning = "the chat template's tool calls have an unknown format, so only forced calls work";
+    }
+  }
 };
 
-ChatTemplate::ChatTemplate(const std::string& source, const Tokenizer& tokenizer) {
-  JinjaTemplate::Strings variables;
-  if (const auto bos = tokenizer.bos()) variables["bos_token"] = tokenizer.token_text(*bos);
-  if (const auto eos = tokenizer.eos()) variables["eos_token"] = tokenizer.token_text(*eos);
-  impl_ = std::make_shared<Impl>(Impl{parse(source), tokenizer, variables, source == kVicuna});
-}
-
-ChatTemplate ChatTemplate::load(const fs::path& path, const Tokenizer& tokenizer, const std::string& choice) {
-  const Source source = choice.empty() ? model_source(tokenizer_folder(path)) : chosen_source(choice);
-  if (source.name.empty()) return {};
+ChatTemplate ChatTemplate::load(const std::filesystem::path& path, const Tokenizer& tokenizer,
+                                const std::string& choice, ToolFormat format) {
+  const TemplateSource source = find_template(tokenizer_folder(path), choice);
+  ChatTemplate result;
+  if (source.name.empty()) return result;
   if (source.text.empty()) throw InputError(source.name + ": the chat template is empty");
   try {
-    return {source.text, tokenizer};
-  } catch (const InputError& error) {
-    if (!choice.empty()) throw InputError(fmt::format("{}: {}", source.name, error.what()));
+    result.impl_ = std::make_shared<Impl>(source, tokenizer, tokenizer_folder(path), format);
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    result.absence_ = fmt::format("the chat template does not parse ({})", error.what());
+    if (!choice.empty()) throw InputError(fmt::format("{}: {}", source.name, result.absence_));
     // Plain prompts still work, so this should not keep the model from loading.
-    log::warn(fmt::format("{}: {}; chats need --chat-template", source.name, error.what()));
-    return {};
+    log::warn(fmt::format("{}: {}; chats need --chat-template", source.name, result.absence_));
   }
+  return result;
 }
 
-std::string ChatTemplate::render(const Chat& chat, GenerationPrompt generation_prompt) const {
-  const auto refusal = [](const std::string& reason) {
-    return RequestError(ErrorCode::InvalidArgument, reason);
-  };
-  if (empty())
-    throw refusal("the model has no chat template: send a plain prompt, or start with --chat-template");
-  if (chat.empty()) throw refusal("messages is empty: a chat needs at least 1");
-  std::vector<JinjaTemplate::Strings> messages;
-  for (const auto& [role, content] : chat) {
-    if (role.empty()) throw refusal(fmt::format("messages[{}].role is empty", messages.size()));
-    if (utf8::valid_length(role) < role.size() || utf8::valid_length(content) < content.size()) {
-      throw refusal(fmt::format("messages[{}] is not UTF-8", messages.size()));
+ToolFormat ChatTemplate::tool_format() const { return empty() ? ToolFormat::Hermes : impl_->format; }
+
+std::string ChatTemplate::render(const Chat& chat, const ChatOptions& options) const {
+  if (empty()) refuse_chat(absence_ + ": send a plain prompt, or start with --chat-template");
+  const OrderedJson tools =
+      options.tools.empty() ? OrderedJson() : parse_ordered_json(options.tools, "tools");
+  if (!tools.empty() && !impl_->tool_warning.empty())
+    std::call_once(impl_->warned, [&] { log::warn(impl_->tool_warning); });
+  const Layout& layout = (!tools.empty() && impl_->with_tools ? impl_->with_tools : impl_->plain).value();
+
+  OrderedJson variables = impl_->tokens;
+  variables["documents"] = nullptr;
+  add_variables(options.variables, variables);
+  variables["tools"] = tools.empty() ? OrderedJson() : tools;
+  variables["add_generation_prompt"] = options.generation_prompt == GenerationPrompt::Yes;
+  OrderedJson& messages = variables["messages"] =
+      messages_for(impl_->describes_tools ? with_tools_as_text(chat, tools, impl_->format) : chat,
+                   layout.style, impl_->format);
+  if (options.continue_final_message) mark_end(messages.back());
+  for (;;) {
+    try {
+      std::string text = layout.jinja.render(variables);
+      return options.continue_final_message ? cut_at_end(std::move(text)) : text;
+    } catch (const RequestError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      // Transformers leaves a null content out, which many templates do not expect.
+      if (!fill_missing_content(messages))
+        refuse_chat(fmt::format("the chat template refuses these messages: {}", error.what()));
     }
-    messages.push_back({{"role", role}, {"content", content}});
-  }
-  try {
-    return impl_->jinja.render(messages, generation_prompt == GenerationPrompt::Yes, impl_->variables);
-  } catch (const std::exception& error) {
-    throw refusal("the chat template refuses these messages: " + first_line(error.what()));
   }
 }
 

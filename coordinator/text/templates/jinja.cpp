@@ -1,68 +1,85 @@
 #include "coordinator/text/templates/jinja.h"
 
-#include <array>
-#include <ctime>
-#include <minja.hpp>
+#include <fmt/core.h>
+#include <jinja/parser.h>
 
-#include "coordinator/text/text_steps.h"
+#include <algorithm>
+#include <set>
+
+#include "coordinator/text/templates/jinja_nodes.h"
 #include "coordinator/text/utf8.h"
 
 namespace gorgon {
 namespace {
 
-using minja::Value;
-using Context = std::shared_ptr<minja::Context>;
+using jinja::token;
 
-bool is_python_space(char32_t code) { return utf8::is_space(code) || (code >= 0x1C && code <= 0x1F); }
+constexpr int kMaxOpenBlocks = 200;  // Each elif counts, as the parser recurses for it.
+constexpr int kMaxTagTokens = 1000;
 
-// minja's own knows only ASCII spaces.
-Value trim(const Context& /*context*/, minja::ArgumentsValue& arguments) {
-  arguments.expectArgs("trim", {1, 1}, {0, 0});
-  if (arguments.args[0].is_null()) return "";
-  const std::string text = arguments.args[0].to_str();
-  return std::string(utf8::trim_end(utf8::trim_start(text, is_python_space), is_python_space));
+// The parser has no limit on its recursion.
+void check_nesting(const std::vector<token>& tokens) {
+  static const std::set<std::string> kOpeners{"if", "for", "macro", "call", "filter"};
+  std::vector<int> depths{0};
+  for (auto start = tokens.begin(); start != tokens.end(); ++start) {
+    if (start->t != token::open_statement && start->t != token::open_expression) continue;
+    const auto end = std::find_if(start, tokens.end(), [](const token& next) {
+      return next.t == token::close_statement || next.t == token::close_expression;
+    });
+    if (end - start > kMaxTagTokens)
+      throw std::runtime_error(fmt::format("a tag has over {} tokens", kMaxTagTokens));
+    if (start->t == token::open_expression || end - start < 2) continue;
+    const std::string& name = start[1].value;
+    const bool sets_block = name == "set" && std::ranges::find(start, end, token::equals, &token::t) == end;
+    if (kOpeners.contains(name) || sets_block) depths.push_back(depths.back() + 1);
+    if (name == "elif") ++depths.back();
+    if (name.starts_with("end") && name != "endgeneration" && depths.size() > 1) depths.pop_back();
+    if (depths.back() > kMaxOpenBlocks)
+      throw std::runtime_error(fmt::format("its blocks are nested more than {} deep", kMaxOpenBlocks));
+  }
 }
 
-Value strftime_now(const Context& /*context*/, minja::ArgumentsValue& arguments) {
-  arguments.expectArgs("strftime_now", {1, 1}, {0, 0});
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  std::array<char, 256> text{};
-  const size_t length = std::strftime(text.data(), text.size(), arguments.args[0].to_str().c_str(), &local);
-  return std::string(text.data(), length);
+// The parser would blame the operator's second half.
+void check_operators(const std::vector<token>& tokens) {
+  const auto doubled = std::ranges::adjacent_find(tokens, [](const token& left, const token& right) {
+    return left.t == token::multiplicative_binary_operator && right.t == left.t;
+  });
+  if (doubled != tokens.end())
+    throw std::runtime_error(
+        fmt::format("the operator {}{} is not supported", doubled[0].value, doubled[1].value));
 }
 
-// Like Jinja, reads CRLF as a newline and drops the source's last newline, before any other trimming.
-std::string tidy_newlines(std::string_view source) {
-  std::string text = replace_all(source, "\r\n", "\n");
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
-Value object_of(const JinjaTemplate::Strings& strings) {
-  Value object = Value::object();
-  for (const auto& [key, text] : strings) object.set(key, text);
-  return object;
+// The engine's messages quote the template over several lines, and name the node at fault.
+[[noreturn]] void rethrow_briefly(const std::exception& error) {
+  constexpr size_t kMaxBytes = 1000;
+  std::string_view message = error.what();
+  if (message.starts_with("\nError executing")) message.remove_prefix(message.find(": ") + 2);
+  std::string line(message.substr(0, kMaxBytes));
+  std::erase(line, '^');
+  std::ranges::replace(line, '\n', ' ');
+  throw std::runtime_error(std::string(utf8::trim_end(utf8::repair(std::move(line)))));
 }
 
 }  // namespace
 
-JinjaTemplate::JinjaTemplate(std::string_view source)
-    : root_(minja::Parser::parse(
-          tidy_newlines(source),
-          {.trim_blocks = true, .lstrip_blocks = true, .keep_trailing_newline = true})) {}
+JinjaTemplate::JinjaTemplate(const std::string& source) try {
+  // The lexer would drop a template's first character, where a block follows it.
+  const jinja::lexer_result lexed = jinja::lexer().tokenize("{##}\n" + source);
+  check_nesting(lexed.tokens);
+  check_operators(lexed.tokens);
+  const auto program = std::make_shared<jinja::program>(jinja::parse_from_tokens(lexed));
+  mend_body(program->body);
+  program_ = program;
+} catch (const std::exception& error) {
+  rethrow_briefly(error);
+}
 
-std::string JinjaTemplate::render(const std::vector<Strings>& messages, bool add_generation_prompt,
-                                  const Strings& variables) const {
-  Value list = Value::array();
-  for (const Strings& message : messages) list.push_back(object_of(message));
-  Value globals = object_of(variables);
-  globals.set("messages", list);
-  globals.set("add_generation_prompt", add_generation_prompt);
-  globals.set("trim", Value::callable(trim));
-  globals.set("strftime_now", Value::callable(strftime_now));
-  return root_->render(minja::Context::make(std::move(globals)));
+std::string JinjaTemplate::render(const OrderedJson& variables) const try {
+  jinja::context globals;
+  jinja::global_from_json(globals, variables, /*mark_input=*/false);
+  return utf8::repair(run_mended(program_->body, globals));
+} catch (const std::exception& error) {
+  rethrow_briefly(error);
 }
 
 }  // namespace gorgon

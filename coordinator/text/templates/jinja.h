@@ -1,30 +1,27 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
-#include <string_view>
-#include <vector>
 
-namespace minja {
-class TemplateNode;
+#include "coordinator/text/ordered_json.h"
+
+namespace jinja {
+struct program;
 }
 
 namespace gorgon {
 
 // A Jinja template, with the settings and functions that Transformers gives it. Thread-safe.
-// Errors are std::exceptions. This keeps minja, which is slow to compile, in one source file.
+// Errors are std::runtime_errors of one line. A template that nests too deeply or runs too long is one.
 class JinjaTemplate {
  public:
-  using Strings = std::map<std::string, std::string>;
+  explicit JinjaTemplate(const std::string& source);
 
-  explicit JinjaTemplate(std::string_view source);
-
-  std::string render(const std::vector<Strings>& messages, bool add_generation_prompt,
-                     const Strings& variables) const;
+  // `variables` is an object.
+  std::string render(const OrderedJson& variables) const;
 
  private:
-  std::shared_ptr<minja::TemplateNode> root_;
+  std::shared_ptr<const jinja::program> program_;
 };
 
 }  // namespace gorgon

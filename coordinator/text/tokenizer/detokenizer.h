@@ -17,13 +17,14 @@ class Detokenizer {
                        SkipSpecial skip_special = SkipSpecial::Yes);
 
   // The new text. The start of an unfinished character is held back.
-  std::string push(TokenId token);
+  std::string push(TokenId token) { return push(token, skip_special_); }
+  std::string push(TokenId token, SkipSpecial skip_special);
 
   // What is still held back, as U+FFFD.
   std::string finish();
 
  private:
-  std::string_view visible_bytes(TokenId token) const;
+  std::string_view visible_bytes(TokenId token, SkipSpecial skip_special) const;
 
   Tokenizer tokenizer_;
   SkipSpecial skip_special_;

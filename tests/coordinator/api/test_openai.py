@@ -10,7 +10,6 @@ from harness.clients import fetch, request
 from harness.tiny_model import CONTEXT, EOS
 
 BODY = {**SEEDED, "return_token_ids": True}
-TOOL = {"type": "function", "function": {"name": "f"}}
 
 
 def complete(sdk, prompt=PROMPT, body=BODY, **options):
@@ -152,14 +151,14 @@ def test_prompt_logprobs_are_keyed_by_token_id(sdk):
 @pytest.mark.parametrize(
     ("call", "body", "words"),
     [
-        (chat, {"tools": [TOOL]}, "tools is not supported"),
-        (chat, {"response_format": {"type": "json_object"}}, "response_format is not supported"),
+        (chat, {"tools": [{"type": "custom"}]}, r"tools\[0\].type"),
+        (chat, {"response_format": {"type": "xml"}}, "response_format.type"),
         (
             chat,
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             r"messages\[0\].content",
         ),
-        (chat, {"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "tool_calls"),
+        (chat, {"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "tool_calls"),
         (chat, {"messages": []}, "messages"),
         (chat, {"top_logprobs": 2}, "top_logprobs needs logprobs"),
         (complete, {"temprature": 1}, "unknown field.*temprature"),

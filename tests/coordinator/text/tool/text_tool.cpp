@@ -3,6 +3,11 @@
 #include <functional>
 #include <iostream>
 
+#include <nlohmann/json.hpp>
+
+#include "coordinator/api/openai/body.h"
+#include "coordinator/request/prepared_request.h"
+#include "coordinator/request/request_json.h"
 #include "coordinator/text/templates/chat_template.h"
 #include "coordinator/text/tokenizer/detokenizer.h"
 #include "core/io/json_file.h"
@@ -53,6 +58,18 @@ Answerer renderer(const ChatTemplate& layout) {
   };
 }
 
+// From the text of a chat's OpenAI body to that of its prompt.
+Answerer prompter(const Tokenizer& tokenizer, const ChatTemplate& layout) {
+  return [=](const JsonField& question, Report& answer) {
+    const nlohmann::json fields = parse_request_json(question["body"].text(), "the body");
+    openai::Body body = openai::parse_body(openai::Route::ChatCompletions, fields);
+    EngineInfo engine;
+    engine.tokenizer = &tokenizer;
+    engine.chat_template = &layout;
+    answer.add("text", tokenizer.decode(prompt_tokens(std::move(body.requests[0]), engine), SkipSpecial::No));
+  };
+}
+
 void answer_rouge(const JsonField& question, Report& answer) {
   std::vector<std::string> references;
   for (const JsonField& reference : question["references"].items()) references.push_back(reference.text());
@@ -76,7 +93,9 @@ Answerer choose(const std::vector<std::string>& arguments) {
   const Tokenizer tokenizer = Tokenizer::load(arguments.at(1));
   if (mode == "encode") return encoder(tokenizer);
   if (mode == "decode") return decoder(tokenizer);
-  return renderer(ChatTemplate::load(arguments[1], tokenizer, arguments.size() > 2 ? arguments[2] : ""));
+  const ChatTemplate layout =
+      ChatTemplate::load(arguments[1], tokenizer, arguments.size() > 2 ? arguments[2] : "");
+  return mode == "prompt" ? prompter(tokenizer, layout) : renderer(layout);
 }
 
 }  // namespace

@@ -1,0 +1,117 @@
+#include "coordinator/guidance/guide.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+#include "coordinator/text/utf8.h"
+#include "coordinator/text/work_limit.h"
+
+namespace gorgon {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kSecondsAllowed = 2;  // For one walk.
+constexpr size_t kMaxForcedBytes = 256;
+
+// How a free value of JSON ends. The next key is often forced from there on.
+constexpr auto kClosers = std::to_array<const char*>({"\",", ",", "\"],", "\"},", "],", "},"});
+
+}  // namespace
+
+Guide::Guide(const grammar::Grammar& grammar, Tokenizer tokenizer, std::vector<TokenId> end_tokens,
+             int vocab_size)
+    : matcher_(grammar),
+      tokenizer_(std::move(tokenizer)),
+      end_tokens_(std::move(end_tokens)),
+      vocab_size_(vocab_size),
+      words_each_(mask_words(vocab_size)) {}
+
+void Guide::walk(const WalkOrder& order) {
+  if (!masks_.failure.empty()) return;
+  masks_.words.clear();
+  masks_.digests.clear();
+  masks_.forced_runs.clear();
+  try {
+    const WorkLimit limit(kSecondsAllowed);
+    const Clock::time_point start = Clock::now();
+    for (const TokenId token : order.new_tokens) {
+      if (!matcher_.accept(token)) throw std::runtime_error("it rejects a token that it allowed");
+    }
+    masks_.node_masks = {add_mask()};
+    masks_.root_seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    if (order.finds_forced) find_forced();
+    walk_draft(order);
+  } catch (const std::exception& error) {
+    masks_.failure = error.what();
+  }
+}
+
+// Goes best first, so that a deadline costs only the least likely drafts.
+void Guide::walk_draft(const WalkOrder& order) {
+  masks_.node_masks.resize(order.draft.size() + 1, kUnreachable);
+  std::vector<TokenId> place;  // The drafts that the matcher has accepted.
+  for (size_t index = 0; index < order.draft.size() && Clock::now() < order.deadline; ++index) {
+    const auto [token, parent] = order.draft[index];
+    const int32_t above = masks_.node_masks[parent];
+    // Nothing follows an end token, and its parent draws it in any case.
+    if (above == kUnreachable || std::ranges::binary_search(end_tokens_, token)) continue;
+    if ((masks_.words[above * words_each_ + token / 32] >> token % 32 & 1U) == 0) continue;
+
+    std::vector<TokenId> path{token};
+    for (int node = parent; node != 0; node = order.draft[node - 1].parent)
+      path.push_back(order.draft[node - 1].token);
+    std::ranges::reverse(path);
+    const auto shared = std::ranges::mismatch(place, path).in1;
+    matcher_.undo(static_cast<int>(place.end() - shared));
+    place.erase(shared, place.end());
+    while (place.size() < path.size() && matcher_.accept(path[place.size()]))
+      place.push_back(path[place.size()]);
+    if (place.size() == path.size()) masks_.node_masks[index + 1] = add_mask();
+  }
+  matcher_.undo(static_cast<int>(place.size()));
+}
+
+int32_t Guide::add_mask() {
+  masks_.words.resize(masks_.words.size() + words_each_);
+  const std::span<uint32_t> mask = std::span(masks_.words).last(words_each_);
+  matcher_.fill(mask);
+  for (const TokenId token : end_tokens_) {
+    const uint32_t bit = 1U << token % 32;
+    mask[token / 32] = matcher_.may_end() ? mask[token / 32] | bit : mask[token / 32] & ~bit;
+  }
+  const std::string_view bytes(reinterpret_cast<const char*>(mask.data()), mask.size_bytes());
+  masks_.digests.push_back(std::hash<std::string_view>()(bytes));
+  return static_cast<int32_t>(masks_.digests.size()) - 1;
+}
+
+void Guide::find_forced() {
+  add_forced_run(matcher_.forced_text());
+  for (const std::string closer : kClosers) {
+    if (masks_.forced_runs.size() == kMaxForcedRuns || !matcher_.accept(closer)) continue;
+    if (const std::string forced = matcher_.forced_text(); !forced.empty()) add_forced_run(closer + forced);
+    matcher_.undo(1);
+  }
+}
+
+void Guide::add_forced_run(const std::string& text) {
+  if (text.size() < 2) return;
+  // After a line break, which keeps a tokenizer from adding its leading space.
+  std::string line = "\n" + text.substr(0, kMaxForcedBytes);
+  line.resize(utf8::valid_length(line));
+  const std::vector<TokenId> tokens = tokenizer_.encode(line, AddSpecial::No);
+  const auto line_break = std::ranges::find_if(tokens, [&](TokenId token) {
+    return tokenizer_.token_bytes(token).find('\n') != std::string_view::npos;
+  });
+  if (tokens.end() - line_break < 3) return;
+  ForcedRun run;
+  for (auto token = line_break + 1; token != tokens.end() && run.length < kMaxForcedTokens; ++token) {
+    if (*token >= vocab_size_) break;
+    run.tokens[run.length++] = *token;
+  }
+  masks_.forced_runs.push_back(run);
+}
+
+}  // namespace gorgon

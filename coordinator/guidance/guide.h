@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "coordinator/text/grammar/grammar.h"
+#include "core/step.h"
+
+namespace gorgon {
+
+// What one walk of a Guide is asked for.
+struct WalkOrder {
+  std::vector<TokenId> new_tokens = {};  // Of the output, since the last walk.
+  std::vector<DraftNode> draft = {};
+  bool finds_forced = false;
+  // No draft's mask is begun after this.
+  std::chrono::steady_clock::time_point deadline = {};
+};
+
+// The masks for a sequence's last token and its draft.
+struct TreeMasks {
+  std::vector<uint32_t> words;
+  std::vector<size_t> digests;      // Of each mask.
+  std::vector<int32_t> node_masks;  // An index of those, or kUnreachable. The root's is 0.
+  std::vector<ForcedRun> forced_runs;
+  double root_seconds = 0;  // Until the first mask was made.
+  std::string failure;
+};
+
+// Follows one sequence through its grammar. A mask depends only on the tokens before it, so the answer is the
+// same with any draft. One thread uses it at a time.
+class Guide {
+ public:
+  Guide(const grammar::Grammar& grammar, Tokenizer tokenizer, std::vector<TokenId> end_tokens,
+        int vocab_size);
+
+  // Fills masks(). If it takes far too long, that has a failure, and keeps it.
+  void walk(const WalkOrder& order);
+  const TreeMasks& masks() const { return masks_; }
+
+ private:
+  void walk_draft(const WalkOrder& order);
+  int32_t add_mask();
+  void find_forced();
+  void add_forced_run(const std::string& text);
+
+  grammar::Matcher matcher_;
+  Tokenizer tokenizer_;
+  std::vector<TokenId> end_tokens_;
+  int vocab_size_;
+  size_t words_each_;
+  TreeMasks masks_;
+};
+
+}  // namespace gorgon
