@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kChangesPerLaunch = 4096;
 constexpr int kChainRowUnit = 16;
+constexpr int kLeastLookupReach = 2048;
 
 // Exact up to 8, then at most an eighth more, in multiples of 8: tensor cores take rows by eights anyway.
 int rounded_size(int size, int capacity) {
@@ -41,6 +42,11 @@ BatchBuilder::BatchBuilder(const StepLimits& limits, Arena& arena)
   table_.token_rules = arena.array<TokenRules>(limits.slot_count);
   table_.histories = arena.array<TokenId>(limits.slot_count * table_.positions);
   table_.page_tables = arena.array<PageId>(limits.slot_count * table_.positions / kPageTokens);
+  if (limits.attention_window == 0) return;
+  table_.vocab_size = limits.vocab_size;
+  table_.output_indices = arena.array<int32_t>(
+      limits.slot_count * OutputIndex::words_per_slot(limits.vocab_size, table_.positions));
+  table_.lookup_reach = std::max(limits.attention_window, kLeastLookupReach);
 }
 
 RowBatch BatchBuilder::stage(const StepPlan& plan, const KvCache& cache, bool round_sizes) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/shared/output_index.h"
 #include "kernels/shared/selection.h"
-#include "kernels/shared/slot_table.h"
 
 // Bias, penalties and bans, in that order, on one tile of one row's logits.
 namespace gorgon {
@@ -24,6 +24,7 @@ struct RowMasks {
 struct LogitRules {
   const Slot& slot;
   const TokenRules& rules;
+  OutputIndex index;
   RowHistory history;
   Range tokens;                    // The tile.
   float origin;                    // The repetition penalty scales a logit's distance from this.
@@ -35,7 +36,7 @@ struct LogitRules {
   };
 
   GORGON_SHARED bool any() const {
-    return slot.bias_count > 0 || penalizes() || bans_end() || slot.bad_word_count > 0 ||
+    return slot.bias_count > 0 || penalizes(slot.sampler) || bans_end() || slot.bad_word_count > 0 ||
            slot.sampler.no_repeat_ngram_size > 0 || mask != nullptr;
   }
 
@@ -47,13 +48,14 @@ struct LogitRules {
       const TokenId token = tokens.begin + i;
       scratch.occurrences[i] =
           mask == nullptr || (mask[token / 32] >> token % 32 & 1U) != 0 ? 0 : kBannedMark;
+      if (penalizes(slot.sampler)) scratch.occurrences[i] |= index.count(token);
     });
     team.sync();
     for_each(team, slot.bias_count, [&](int i) {
       const TokenBias entry = rules.biases[i];
       if (tokens.contains(entry.token)) scratch.logits[entry.token - tokens.begin] += entry.bias;
     });
-    if (penalizes()) count_occurrences(team, scratch.occurrences);
+    if (penalizes(slot.sampler)) count_occurrences(team, scratch.occurrences);
     mark_bans(team, scratch.occurrences);
     team.sync();
     for_each(team, tokens.size(), [&](int i) {
@@ -67,11 +69,6 @@ struct LogitRules {
   // An occurrence word holds these two marks above its count.
   static constexpr uint32_t kBannedMark = 1U << 31;
   static constexpr uint32_t kPromptMark = 1U << 30;
-
-  GORGON_SHARED bool penalizes() const {
-    const SamplerSettings& sampler = slot.sampler;
-    return sampler.repetition_penalty != 1 || sampler.presence_penalty != 0 || sampler.frequency_penalty != 0;
-  }
 
   GORGON_SHARED bool bans_end() const {
     return history.size() - slot.sampler.prompt_length < slot.sampler.min_tokens;
@@ -89,7 +86,7 @@ struct LogitRules {
   template <class Team>
   GORGON_SHARED void count_occurrences(const Team& team, uint32_t* occurrences) const {
     const int first_counted = slot.sampler.penalize_prompt ? 0 : slot.sampler.prompt_length;
-    for_each(team, history.size(), [&](int position) {
+    index.for_each_other(team, history.size(), [&](int position) {
       const TokenId token = history[position];
       if (!tokens.contains(token)) return;
       if (position >= first_counted) {
@@ -122,8 +119,12 @@ struct LogitRules {
       ban_completion(team, rules.bad_word_tokens, start, rules.bad_word_starts[i + 1] - start, occurrences);
     });
     const int ngram = slot.sampler.no_repeat_ngram_size;
-    for_each(team, ngram > 0 ? history.size() - ngram + 1 : 0,
-             [&](int start) { ban_completion(team, history, start, ngram, occurrences); });
+    if (ngram == 0) return;
+    const auto ban_repeat = [&](int last) {
+      if (last >= ngram - 1) ban_completion(team, history, last - ngram + 1, ngram, occurrences);
+    };
+    index.for_each_other(team, history.size(), ban_repeat);
+    index.for_each_ngram(team, history, ban_repeat);
   }
 };
 

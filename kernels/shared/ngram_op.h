@@ -45,8 +45,8 @@ struct MergeLookups {
       }
       return matched == 0 ? Candidate::none() : Candidate{static_cast<float>(matched), distance};
     };
-    tree.selector.select(team, length - 1, kLookups, match_at,
-                         [&](int rank, Candidate match) { tree.matches[rank] = match; });
+    tree.selector.select(team, length - 1 < table.lookup_reach ? length - 1 : table.lookup_reach, kLookups,
+                         match_at, [&](int rank, Candidate match) { tree.matches[rank] = match; });
 
     float trust = 1;
     for (int rank = 0; rank < kLookups && tree.matches[rank].id != kNoToken; ++rank, trust /= 2) {

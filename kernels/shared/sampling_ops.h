@@ -83,15 +83,19 @@ struct DrawFromTiles {
     const bool scales_logprobs = slot.sampler.score_processed && slot.sampler.repetition_penalty != 1;
     const float origin =
         scales_logprobs ? log_sum_exp(team, logits.row<float>(index / tiles), logits.cols) : 0;
-    const LogitRules rules{slot,   table.rules(row.slot),  {table.history(row.slot), row}, tokens,
-                           origin, masks.of(index / tiles)};
+    const LogitRules rules{
+        slot,   table.rules(row.slot),  {table, row.slot}, {table.history(row.slot), row}, tokens,
+        origin, masks.of(index / tiles)};
     if (rules.any()) {
       rules.apply(team, values, scratch);
       values = scratch.logits;
     }
 
     Candidate best = Candidate::none();
-    for_each(team, tokens.size(), [&](int i) { best = Best{}(best, {values[i], tokens.begin + i}); });
+    // A NaN counts as infinity, which fails the row.
+    for_each(team, tokens.size(), [&](int i) {
+      best = Best{}(best, {values[i] < -kBanned ? values[i] : -kBanned, tokens.begin + i});
+    });
     if (processed.data != nullptr) {
       float* kept = processed.row<float>(index / tiles) + cols.begin;
       for_each(team, tokens.size(), [&](int i) { kept[i] = values[i]; });
@@ -194,10 +198,11 @@ struct ChooseTokens {
     const SamplerSettings& sampler = table.slot(row.slot).sampler;
     if (sampler.top_p_decay == 1) return sampler.top_p;
     const RowHistory history{table.history(row.slot), row};
-    int restart = sampler.prompt_length;
-    for_each(team, history.size() - sampler.prompt_length, [&](int i) {
-      if (history[sampler.prompt_length + i] == sampler.top_p_reset_id)
-        restart = sampler.prompt_length + i + 1;
+    const Slot& slot = table.slot(row.slot);
+    const int unread = sampler.prompt_length + slot.indexed.size();
+    int restart = Max{}(sampler.prompt_length, slot.indexed_restart);
+    for_each(team, history.size() - unread, [&](int i) {
+      if (history[unread + i] == sampler.top_p_reset_id) restart = unread + i + 1;
     });
     const int decays = history.size() - team.reduce(restart, Max{});
     if (decays == 0) return sampler.top_p;

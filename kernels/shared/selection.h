@@ -62,13 +62,13 @@ class TopSelector {
       }
       lanes_[lane] = best;
     };
-    for_each_lane(team, [&](int lane) { scan(lane, kUnknown); });
+    for_each_lane(team, count, [&](int lane) { scan(lane, kUnknown); });
     for (int rank = 0; rank < k; ++rank) {
       Key winner = kNone;
-      for_each_lane(team, [&](int lane) { winner = Max{}(winner, lanes_[lane].first); });
+      for_each_lane(team, count, [&](int lane) { winner = Max{}(winner, lanes_[lane].first); });
       winner = team.reduce(winner, Max{});
       if (team.leads()) emit(rank, candidate_of(winner));
-      for_each_lane(team, [&](int lane) {
+      for_each_lane(team, count, [&](int lane) {
         if (winner == kNone || lanes_[lane].first != winner) return;
         lanes_[lane] = {lanes_[lane].second, kUnknown};
         if (lanes_[lane].first == kUnknown) scan(lane, winner);
@@ -103,8 +103,8 @@ class TopSelector {
   }
 
   template <class Team, class Body>
-  static GORGON_SHARED void for_each_lane(const Team& team, Body body) {
-    for (int first = 0; first < kLanes; first += team.size()) body(first + team.thread());
+  static GORGON_SHARED void for_each_lane(const Team& team, int count, Body body) {
+    for (int first = 0; first < kLanes && first < count; first += team.size()) body(first + team.thread());
   }
 
   Lane lanes_[kLanes];

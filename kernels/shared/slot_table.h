@@ -17,6 +17,10 @@ struct DraftTree {
   constexpr int parent(int node) const { return node < count ? parents[node] : 0; }
 };
 
+constexpr bool penalizes(const SamplerSettings& sampler) {
+  return sampler.repetition_penalty != 1 || sampler.presence_penalty != 0 || sampler.frequency_penalty != 0;
+}
+
 struct Slot {
   SamplerSettings sampler;
   int32_t kv_length = 0;
@@ -24,6 +28,8 @@ struct Slot {
   int32_t bias_count = 0;
   int32_t end_token_count = 0;
   int32_t bad_word_count = 0;
+  Range indexed;                // The positions in its OutputIndex.
+  int32_t indexed_restart = 0;  // The position after the last top_p_reset_id among them.
   DraftTree draft;
 };
 
@@ -41,6 +47,10 @@ struct SlotTable {
   TokenId* histories = nullptr;   // [slot, positions]
   PageId* page_tables = nullptr;  // [slot, positions / kPageTokens]
   int64_t positions = 0;
+  // These serve only under an attention window.
+  int32_t* output_indices = nullptr;  // See OutputIndex.
+  int32_t vocab_size = 0;
+  int32_t lookup_reach = INT32_MAX;  // How far back drafts are looked up.
 
   constexpr Slot& slot(SlotId id) const { return slots[static_cast<int>(id)]; }
   constexpr TokenRules& rules(SlotId id) const { return token_rules[static_cast<int>(id)]; }

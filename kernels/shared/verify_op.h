@@ -76,6 +76,8 @@ struct Verify {
     } else {
       advance_chain(team, index, segment);
     }
+    team.sync();
+    if (verdicts[index].gained > 0) OutputIndex(table, segment.slot).catch_up(team);
   }
 
  private:
