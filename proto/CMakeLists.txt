@@ -4,15 +4,15 @@ find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(out ${CMAKE_CURRENT_BINARY_DIR})
-set(sources)
-foreach(name gorgon/v1/gorgon inference/kserve)
+set(sources ${out}/gorgon/v1/gorgon.grpc.pb.cc)  # For the client. The server needs only messages.
+foreach(name gorgon/v1/gorgon inference/kserve health reflection)
   set(proto ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto)
   add_custom_command(
     OUTPUT ${out}/${name}.pb.cc ${out}/${name}.pb.h ${out}/${name}.grpc.pb.cc ${out}/${name}.grpc.pb.h
     COMMAND ${PROTOC} -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${out} --grpc_out=${out}
             --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${proto}
     DEPENDS ${proto})
-  list(APPEND sources ${out}/${name}.pb.cc ${out}/${name}.grpc.pb.cc)
+  list(APPEND sources ${out}/${name}.pb.cc)
 endforeach()
 
 add_library(gorgon_proto STATIC ${sources})

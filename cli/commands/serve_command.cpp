@@ -161,7 +161,6 @@ class ServeCommand : public Command {
       announce(*grpc, invocation);
       wait_until([&] { return stop_signal() != 0 || !gateway_->serving(); });
       ready_file_.withdraw();
-      grpc->report_not_serving();
       // A launcher answers one rank's death with SIGTERM to the others.
       const std::optional<int> lost = rank.world().watchdog().silent_rank();
       if (lost && stop_signal() == SIGTERM && gateway_->serving()) {

@@ -4,7 +4,7 @@
 #include "cli/command.h"
 #include "cli/flags/conversation_flags.h"
 #include "cli/flags/engine_flags.h"
-#include "comm/stop_signal.h"
+#include "comm/watchdog.h"
 #include "core/io/log.h"
 #include "core/io/replace_file.h"
 #include "tools/train/trainer.h"
@@ -95,15 +95,17 @@ class TrainHeads : public Command {
     declare_engine(options, flags_);
   }
 
+  bool winds_down() const override { return true; }
+
   ExitCode run(const Invocation& invocation) override {
-    catch_stop_signals();
     World& world = invocation.world;
+    leave_on_signal(world);
     if (flags_.worker.medusa_heads > 0) training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
     // Heads gain nothing from exact rounding, and cuBLASLt suits training's shapes.
     flags_.deterministic = flags_.deterministic.value_or(false);
     flags_.least_exchange_rows = kGpuPrefillRows;
     const Rank rank(world, flags_);
-    const HeadFolder folder(output_, flags_.model, rank.config());
+    HeadFolder folder(output_, flags_.model, rank.config());
     world.together([&] {
       check_flags(rank);
       if (world.is_leader()) folder.prepare();
@@ -111,6 +113,7 @@ class TrainHeads : public Command {
     if (conversations_.data.empty()) conversations_.data = folder.conversations();
     auto conversations = conversations_.obtain(rank);
     if (!conversations) return stopped();
+    leave_on_signal(world);
 
     WorkerOptions options = prefill_options(rank.worker_options(), *conversations, rank.backend().is_gpu());
     options.drafters.clear();
@@ -119,6 +122,7 @@ class TrainHeads : public Command {
     TrainingData data;
     world.together([&] { data = split_conversations(std::move(*conversations), training_.seed); });
     const auto worker = rank.start_worker(options);
+    world.watchdog().stay_on_signal();
     Trainer trainer(training_, data, folder, *worker, rank.backend(), rank.collectives(), world);
     const TrainingReport report = trainer.train();
     if (!report.finished) return stopped();
@@ -157,6 +161,11 @@ class TrainHeads : public Command {
       throw InputError(fmt::format("--draft-vocab-size is {}, but must be at least {}",
                                    training_.draft_vocab_size, least));
     }
+  }
+
+  // While there is nothing to save.
+  static void leave_on_signal(World& world) {
+    world.watchdog().leave_on_signal(static_cast<int>(ExitCode::StoppedEarly), stopped);
   }
 
   static ExitCode stopped() {

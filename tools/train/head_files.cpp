@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/io/file_lock.h"
 #include "core/io/json_file.h"
 #include "core/io/log.h"
 #include "core/io/replace_file.h"
@@ -81,7 +82,7 @@ Diverged::Diverged(int64_t step)
 HeadFolder::HeadFolder(std::filesystem::path folder, std::string base_model, ModelConfig config)
     : folder_(std::move(folder)), base_model_(std::move(base_model)), config_(std::move(config)) {}
 
-void HeadFolder::prepare() const {
+void HeadFolder::prepare() {
   const JsonField config = JsonField::read_if_present(folder_ / "config.json");
   if (config && (!config["base_model_name_or_path"] || config["num_attention_heads"])) {
     throw InputError(
@@ -108,6 +109,18 @@ void HeadFolder::prepare() const {
   create_directories(checkpoint().parent_path(), failure);
   if (failure)
     throw InputError(fmt::format("--output: cannot make {}: {}", folder_.string(), failure.message()));
+
+  const std::filesystem::path lock = checkpoint().parent_path() / "lock";
+  std::FILE* file = std::fopen(lock.c_str(), "ae");
+  if (file == nullptr) {
+    throw InputError(
+        fmt::format("--output: cannot write {}: {}", lock.string(), std::generic_category().message(errno)));
+  }
+  lock_.reset(file, std::fclose);
+  if (!lock_for_one_writer(fileno(file), lock)) {
+    throw InputError(
+        fmt::format("another run is training in {}; give each its own --output", folder_.string()));
+  }
 }
 
 void HeadFolder::save(const TrainedHeads& heads, const TrainingPosition& position, Backend& backend) const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -34,7 +36,8 @@ class HeadFolder {
   HeadFolder(std::filesystem::path folder, std::string base_model, ModelConfig config);
 
   // Makes the folder. Throws InputError if it holds a model, or heads from no run that is kept here.
-  void prepare() const;
+  // It stays locked against other runs while this object lives.
+  void prepare();
 
   // The checkpoint, then the heads: in the TGI V2 layout, or in vLLM's if the vocabulary is truncated.
   // Throws Diverged, and writes nothing, unless all weights are finite.
@@ -53,6 +56,7 @@ class HeadFolder {
   std::filesystem::path folder_;
   std::string base_model_;
   ModelConfig config_;
+  std::shared_ptr<std::FILE> lock_;
 };
 
 }  // namespace gorgon

@@ -58,10 +58,16 @@ Gateway::Gateway(GatewayOptions options)
       calls_(std::make_shared<Calls>()),
       budget_(std::make_shared<MemoryBudget>(options_.max_request_memory)) {}
 
-void Gateway::attach(Engine& engine, Hardware hardware) {
+void Gateway::attach(Engine& engine, Deployment deployment) {
   info_ = engine.info();
-  hardware_ = std::move(hardware);
+  deployment_ = std::move(deployment);
   engine_ = &engine;
+}
+
+bool Gateway::serving() const {
+  // A gRPC server that is slow to stop may ask when the engine is gone.
+  const std::lock_guard lock(calls_->mutex);
+  return !calls_->stopping && engine_.load()->health() == EngineHealth::Serving;
 }
 
 void Gateway::require_token(std::string_view authorization) const {

@@ -32,7 +32,7 @@ struct GatewayOptions {
 };
 
 // Only reported.
-struct Hardware {
+struct Deployment {
   int ranks = 1;
   std::string device;
 };
@@ -51,14 +51,14 @@ class Gateway {
   explicit Gateway(GatewayOptions options);
 
   // The engine must live until stop() has returned and the listeners have stopped.
-  void attach(Engine& engine, Hardware hardware);
+  void attach(Engine& engine, Deployment deployment);
   bool is_loading() const { return engine_ == nullptr; }
 
   // These need the engine.
-  const Hardware& hardware() const { return hardware_; }
+  const Deployment& deployment() const { return deployment_; }
   const EngineInfo& info() const { return info_; }
   const std::string& model_name() const { return info_.options.model_name; }
-  bool serving() const { return engine_.load()->health() == EngineHealth::Serving; }
+  bool serving() const;
   EngineStats engine_stats() const { return engine_.load()->stats(); }
 
   const GatewayOptions& options() const { return options_; }
@@ -91,7 +91,7 @@ class Gateway {
 
   const GatewayOptions options_;
   EngineInfo info_;
-  Hardware hardware_;
+  Deployment deployment_;
   std::atomic<Engine*> engine_{nullptr};  // Set after those two.
   // These two are shared with what may outlive this object.
   const std::shared_ptr<Calls> calls_;

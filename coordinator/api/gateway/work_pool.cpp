@@ -9,6 +9,8 @@ namespace gorgon {
 namespace {
 
 constexpr size_t kMostQuickBytes = size_t{64} << 10U;
+// However few the cores, since a small body can still have a grammar that is slow to compile.
+constexpr int kQuickThreads = 8;
 constexpr std::chrono::milliseconds kLongJob{100};
 
 }  // namespace
@@ -16,11 +18,10 @@ constexpr std::chrono::milliseconds kLongJob{100};
 Lane lane_for(size_t bytes) { return bytes <= kMostQuickBytes ? Lane::Quick : Lane::Slow; }
 
 WorkPool::WorkPool() {
-  const unsigned share = std::thread::hardware_concurrency() / 4;
-  for (unsigned count = std::clamp(share, 2U, 8U); count > 0; --count) {
+  for (int count = 0; count < kQuickThreads; ++count) {
     threads_.emplace_back([this] { work(Lane::Quick); });
   }
-  for (unsigned count = std::clamp(share, 1U, 4U); count > 0; --count) {
+  for (unsigned count = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 4U); count > 0; --count) {
     threads_.emplace_back([this] { work(Lane::Slow); });
   }
 }

@@ -69,8 +69,8 @@ std::string answer_info(const Gateway& gateway, const std::string& /*bytes*/) {
   const EngineInfo& info = gateway.info();
   response.set_model(gateway.model_name());
   response.set_version(std::string(gorgon_version()));
-  response.set_ranks(gateway.hardware().ranks);
-  response.set_device(gateway.hardware().device);
+  response.set_ranks(gateway.deployment().ranks);
+  response.set_device(gateway.deployment().device);
   response.set_vocab_size(info.limits.vocab_size);
   response.set_context_length(info.context_length);
   response.mutable_end_token_ids()->Add(info.options.end_tokens.begin(), info.options.end_tokens.end());

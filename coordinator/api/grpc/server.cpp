@@ -4,8 +4,7 @@
 #include <future>
 #include <thread>
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/codegen/server_callback_handlers.h>
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
@@ -47,11 +46,30 @@ void tune(grpc::ServerBuilder& builder, const GatewayOptions& options) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
 }
 
+class TableService : public grpc::Service {
+ public:
+  explicit TableService(const std::shared_ptr<Gateway>& gateway) {
+    using grpc::internal::RpcServiceMethod;
+    using Handler = grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
+    int index = 0;
+    for (const std::vector<Method>& methods : {gorgon_methods(), kserve_methods(), standard_methods()}) {
+      for (const Method& method : methods) {
+        const auto make_call = method.kind <= MethodKind::Lookup ? make_lookup_call : make_outbox_call;
+        AddMethod(new RpcServiceMethod(method.path, RpcServiceMethod::BIDI_STREAMING, nullptr));
+        MarkMethodRawCallback(index++, new Handler([=](grpc::CallbackServerContext* context) {
+                                const std::shared_ptr<ServerCall> call = make_call(gateway, method, *context);
+                                call->start(*context);
+                                return call.get();
+                              }));
+      }
+    }
+  }
+};
+
 }  // namespace
 
 struct Server::Running {
-  std::unique_ptr<grpc::Service> gorgon;
-  std::unique_ptr<grpc::Service> kserve;
+  std::unique_ptr<grpc::Service> service;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> server;
 };
@@ -59,23 +77,17 @@ struct Server::Running {
 Server::Server(const std::shared_ptr<Gateway>& gateway, const ListenAddress& address)
     : running_(std::make_unique<Running>()) {
   start_runtime();
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  running_->gorgon = make_service(gateway, gorgon_methods());
-  running_->kserve = make_service(gateway, kserve_methods());
+  running_->service = std::make_unique<TableService>(gateway);
 
   grpc::ServerBuilder builder;
   tune(builder, gateway->options());
-  builder.RegisterService(running_->gorgon.get()).RegisterService(running_->kserve.get());
+  builder.RegisterService(running_->service.get());
   // gRPC's own listener gives up for good the first time that descriptors run out.
   running_->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
       credentials_of(gateway->options().tls));
   running_->server = builder.BuildAndStart();
   if (!running_->server) throw std::runtime_error("the gRPC server cannot start");
-  for (const char* service : {"gorgon.v1.Gorgon", "inference.GRPCInferenceService"}) {
-    running_->server->GetHealthCheckService()->SetServingStatus(service, true);
-  }
   listener_ = std::make_unique<Listener>(
       *gateway, address, HasProbes::No, [acceptor = running_->acceptor.get()](int socket) {
         grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
@@ -102,7 +114,5 @@ Server::~Server() {
     thread.detach();
   }
 }
-
-void Server::report_not_serving() { running_->server->GetHealthCheckService()->Shutdown(); }
 
 }  // namespace gorgon::rpc

@@ -17,9 +17,6 @@ class Server {
 
   const ListenAddress& address() const;  // With the port that was picked.
 
-  // Health checks answer NOT_SERVING from now on.
-  void report_not_serving();
-
  private:
   struct Running;
   std::unique_ptr<Running> running_;

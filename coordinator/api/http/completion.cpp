@@ -52,10 +52,18 @@ class Completion : public std::enable_shared_from_this<Completion> {
     return format;
   }
 
+  template <class Work>
+  void guarded(Work work) try {
+    work();
+  } catch (const std::exception& error) {
+    fail({ErrorCode::Internal, error.what()});
+  }
+
   void await_letter() {
     outbox_.next([self = shared_from_this()](std::optional<Outbox::Letter> letter) {
-      self->responder_.post(
-          [self, taken = std::move(letter)]() mutable { self->on_letter(std::move(taken)); });
+      self->responder_.post([self, taken = std::move(letter)]() mutable {
+        self->guarded([&] { self->on_letter(std::move(taken)); });
+      });
     });
   }
 
@@ -77,7 +85,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     if (text_.empty()) return await_letter();
     begun_ = true;
     responder_.send_part(PartsOf::Events, text_.take(kPartBytes),
-                         [self = shared_from_this()] { self->send_events(); });
+                         [self = shared_from_this()] { self->guarded([&] { self->send_events(); }); });
   }
 
   void finish() {
@@ -91,9 +99,11 @@ class Completion : public std::enable_shared_from_this<Completion> {
   }
 
   void send_json(const std::string& part) {
+    begun_ = true;
     if (text_.empty()) return responder_.send_last_part(PartsOf::Json, part, 200);
-    responder_.send_part(PartsOf::Json, part,
-                         [self = shared_from_this()] { self->send_json(self->text_.take(kPartBytes)); });
+    responder_.send_part(PartsOf::Json, part, [self = shared_from_this()] {
+      self->guarded([&] { self->send_json(self->text_.take(kPartBytes)); });
+    });
   }
 
   // The status waits for the first tokens, so that whatever fails before them gets its own.

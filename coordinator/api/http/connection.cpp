@@ -57,7 +57,7 @@ class Connection : public Responder, public std::enable_shared_from_this<Connect
     if (!response.allowed_method.empty()) headers += fmt::format("Allow: {}\r\n", response.allowed_method);
     if (head_ && head_->method == "HEAD") response.body.clear();
     write(response_head(response.status, response.content_type, headers) + response.body,
-          [this] { end_response(); });
+          [this, charge = std::move(response.charge)] { end_response(); });
   }
 
   void send_part(PartsOf kind, const std::string& part, Callback written) override {

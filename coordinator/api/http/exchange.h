@@ -31,6 +31,7 @@ struct Response {
   std::string content_type = "application/json";
   std::string allowed_method{};  // With status 405.
   std::optional<RefusalCause> refused{};
+  std::shared_ptr<Charge> charge{};  // Kept until the body has been sent.
 };
 
 // What a response is that comes in parts.

@@ -75,6 +75,10 @@ void PostedJson::work(Lane lane, std::function<void()> job) {
 }
 
 void PostedJson::respond(Response response) {
+  if (response.status == 200) {
+    response.charge = call->new_charge();
+    response.charge->resize(response.body.size(), Claim::Answer);
+  }
   responder->post(
       [client = responder, answer = std::move(response)]() mutable { client->respond(std::move(answer)); });
 }

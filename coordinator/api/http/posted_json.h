@@ -18,7 +18,7 @@ class PostedJson : public std::enable_shared_from_this<PostedJson> {
   // Runs the job on the pool, unless the call has ended. What it throws refuses the request.
   void work(Lane lane, std::function<void()> job);
 
-  // From any thread.
+  // From a job. Throws Refusal if the budget has no room for the body.
   void respond(Response response);
 
   Gateway& gateway;

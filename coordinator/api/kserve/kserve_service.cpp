@@ -62,13 +62,26 @@ std::vector<std::string> stream_messages(InferFormat& format, const Update& upda
   return messages;
 }
 
+// Every choice's row repeats the prefix, and is as wide as the widest. Serializing copies them twice.
+auto padding_of(const InferFormat& format) {
+  return [choices = static_cast<size_t>(std::clamp(format.choices, 1, kMaxChoices)),
+          prefix = format.prefix.size()](const Update& update) {
+    size_t width = 0;
+    for (const ChoiceUpdate& choice : update.choices) width = std::max(width, choice.token_ids.size());
+    return 3 * choices * (prefix + width * (sizeof(TokenId) + sizeof(float)));
+  };
+}
+
 Exchange read_infer(const Gateway& gateway, const std::string& bytes) {
   InferCall call = admit(gateway, parsed<ModelInferRequest>(bytes));
-  return {std::move(call.request), Pace::Whole, [format = std::move(call.format)](const Update& whole) {
+  const auto padding = padding_of(call.format);
+  return {std::move(call.request), Pace::Whole,
+          [format = std::move(call.format)](const Update& whole) {
             std::vector<std::string> messages;
             messages.push_back(infer_response(format, whole).SerializeAsString());
             return messages;
-          }};
+          },
+          padding};
 }
 
 Exchange read_stream_infer(const Gateway& gateway, const std::string& bytes) {
@@ -83,11 +96,12 @@ Exchange read_stream_infer(const Gateway& gateway, const std::string& bytes) {
     call.format.model_name = gateway.model_name();
   }
   const Pace pace{call.format.stream};
+  const auto padding = padding_of(call.format);
   return {std::move(call.request), pace,
           [format = std::move(call.format)](const Update& update) mutable {
             return stream_messages(format, update);
           },
-          refusal};
+          padding, refusal};
 }
 
 void describe(const std::vector<TensorSpec>& specs,

@@ -98,7 +98,7 @@ def test_a_client_refuses_every_engine_flag(gorgon, server):
     engine_flags = flags_of("batch").items() & flags_of("generate").items()
     assert {"--heads", "--fixed-tree", *choices} <= dict(engine_flags).keys()
     for flag, placeholder in sorted(engine_flags):
-        if flag in ("--json", "--model"):
+        if flag in ("--json", "--model", "--log-level", "--log-format"):
             continue
         given = [flag, choices.get(flag, 32)] if placeholder else [flag]
         result = gorgon.run("generate", "--server", server.grpc, "--prompt", "a", *given, expect=2)

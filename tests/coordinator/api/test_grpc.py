@@ -157,6 +157,8 @@ def test_info_and_health(server, stub):
         for service in ("", "gorgon.v1.Gorgon"):
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service))
             assert health.status == health.SERVING
+        unknown = health_pb2_grpc.HealthStub(channel).Check.future(health_pb2.HealthCheckRequest(service="x"))
+        assert unknown.code() == grpc.StatusCode.NOT_FOUND
 
 
 def test_grpcurl_needs_only_reflection(server, reference):

@@ -104,7 +104,7 @@ def test_log_levels(gorgon, tiny_flags):
     assert "loud" in json.loads(failure.stderr)["message"]
 
 
-@pytest.mark.parametrize("tensor", ["model.layers.0.mlp.up_proj.weight"])
+@pytest.mark.parametrize("tensor", ["model.layers.0.mlp.up_proj.weight", "lm_head.weight"])
 def test_a_nan_in_the_weights_is_the_servers_fault(gorgon, tiny_flags, tmp_path, tensor):
     model = write_model(tmp_path / "model", nan_in=tensor)
     with (

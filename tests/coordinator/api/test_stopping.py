@@ -21,6 +21,8 @@ def test_a_drain_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags,
         # The blocker keeps the others queued, and the server draining, until the test lets go.
         blocker = own.GenerateStream(request(**ENDLESS, priority=-1))
         next(blocker)
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
         queued = own.GenerateStream(request(**SEEDED))
         with connect(server.http) as client:
             client.sendall(post_bytes({"prompt": PROMPT, "stream": True, **SEEDED}))
@@ -31,7 +33,7 @@ def test_a_drain_finishes_open_requests_and_refuses_new_ones(gorgon, tiny_flags,
             server.wait_until(lambda: fetch(server.http, "/health").status == 503, "it was draining")
 
             health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-            assert health.status == health.NOT_SERVING
+            assert health.status == next(watch).status == health.NOT_SERVING
             assert fetch(server.http, "/v1/completions", {"prompt": "a"}).status == 503
             assert own.Generate.future(request()).exception().code() == grpc.StatusCode.UNAVAILABLE
 

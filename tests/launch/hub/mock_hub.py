@@ -1,5 +1,6 @@
 """The routes of the Hugging Face hub that downloads use, on loopback, for one repository."""
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -25,6 +26,10 @@ class Server(ThreadingHTTPServer):
     def __init__(self, answer):
         class Handler(BaseHTTPRequestHandler):
             do_GET = do_HEAD = lambda request: answer(request)
+
+            def handle(self):
+                with contextlib.suppress(ConnectionError):  # Its client may have been stopped.
+                    super().handle()
 
             def log_message(self, *_):
                 pass

@@ -234,6 +234,7 @@ def test_downloads_agree_where_everybody_gets_the_lock(hub):
         ("serve", 2, 1, signal.SIGUSR1, 0),
         ("batch", None, 0, signal.SIGUSR1, 75),
         ("batch", 2, 0, signal.SIGTERM, 75),
+        ("train-heads", None, 0, signal.SIGUSR1, 75),
     ],
 )
 def test_a_signal_ends_a_job_that_is_still_downloading(
@@ -245,6 +246,7 @@ def test_a_signal_ends_a_job_that_is_still_downloading(
     flags = {
         "serve": ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"],
         "batch": ["--input", tmp_path / "in", "--output", tmp_path / "out", "--json"],
+        "train-heads": ["--output", tmp_path / "heads"],
     }[command]
     with gorgon.start(command, "--model", REPOSITORY, *flags, ranks=ranks, env=job_env(hub)) as job:
         try:

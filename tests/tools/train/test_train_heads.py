@@ -176,6 +176,15 @@ def test_a_run_stops_in_either_phase_and_resumes_on_other_ranks(gorgon, train, t
     assert "resuming after step" in result.stderr
 
 
+def test_a_second_run_in_one_folder_is_refused(gorgon, train, data, tmp_path):
+    command = train("--data", data, "--epochs", 10**9, "--checkpoint-seconds", 0)
+    with gorgon.start(*command) as first:
+        first.wait_until((tmp_path / "heads/config.json").exists, "its first checkpoint")
+        first.process.send_signal(signal.SIGSTOP)
+        assert "another run is training" in gorgon.run(*command, expect=2).stderr
+        first.process.kill()
+
+
 def test_a_nan_leaves_the_last_good_heads(gorgon, train, data, tmp_path):
     gorgon.run(*train("--data", data, "--epochs", 1))
     before = {path: path.read_bytes() for path in (tmp_path / "heads").rglob("*.*")}

@@ -15,7 +15,7 @@ import grpc
 from harness import clients
 from harness.clients import connect, fetch, post_bytes
 from harness.program import BUILD_DIR, DEVICE, PATIENCE, Program, process_status, wait_until
-from harness.tiny_model import VOCAB, write_model
+from harness.tiny_model import CHAT_TEMPLATE, VOCAB, write_model
 
 MIB = 1 << 20
 TOKEN = "made-up"
@@ -26,6 +26,12 @@ DESCRIPTORS = 4096
 CONTEXT = 32768
 MODEL_INFER = "/inference.GRPCInferenceService/ModelInfer"
 EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
+ENDLESS_TEMPLATE = (
+    "{#" + "x" * 60_000 + "#}{% macro down() %}{{ down() }}{% endmacro %}"
+    "{% if messages[0].content == 'recurse' %}{{ down() }}{% elif messages[0].content == 'loop' %}"
+    "{% for a in range(9999) %}{% for b in range(9999) %}{% for c in range(9999) %}"
+    "{% endfor %}{% endfor %}{% endfor %}{% endif %}"
+)
 
 
 def write_long_model(folder: Path) -> Path:
@@ -39,6 +45,7 @@ def write_long_model(folder: Path) -> Path:
         tokenizer["model"]["vocab"][half + half] = tokenizer["added_tokens"].pop()["id"]
         tokenizer["model"]["merges"].append(f"{half} {half}")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "chat_template.jinja").write_text(ENDLESS_TEMPLATE + CHAT_TEMPLATE)
     return folder
 
 
@@ -102,6 +109,14 @@ def empty_inputs(server: Any) -> None:
     message = b"\x2a\x00" * (15 * MIB)
     assert infer_code(server, message) == grpc.StatusCode.UNAUTHENTICATED
     assert infer_code(server, message, metadata=METADATA) == EXHAUSTED
+
+
+def unknown_fields_without_the_token(server: Any) -> None:
+    message = b"\x50\x00" * (15 * MIB)
+    with clients.channel(server.grpc) as channel:
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(message) == b"\x08\x01"
+        reflect = channel.unary_unary("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo")
+        assert reflect.future(message).code() == EXHAUSTED
 
 
 def gzipped_message(server: Any) -> None:
@@ -203,6 +218,13 @@ def idle_connections(address: str, greeting: bytes = b"") -> Iterator[None]:
             with contextlib.suppress(ConnectionError):
                 client.sendall(greeting)
         yield
+
+
+def endless_templates(server: Any) -> None:
+    for content in ("recurse", "loop"):
+        body = {"messages": [{"role": "user", "content": content}]}
+        response = fetch(server.http, "/v1/chat/completions", body, HEADERS)
+        assert response.status == 400 and "template" in response.text
 
 
 def long_penalized_output(server: Any) -> None:

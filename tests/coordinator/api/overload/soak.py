@@ -38,6 +38,7 @@ def held(opening: Callable[[Any], contextlib.AbstractContextManager[Any]]) -> Ca
 
 DISTURBANCES: dict[str, Callable[[Any], object]] = {
     "empty inputs": inputs.empty_inputs,
+    "unknown fields": inputs.unknown_fields_without_the_token,
     "gzipped message": inputs.gzipped_message,
     "many scored choices": inputs.many_scored_choices,
     "scored long prompt": inputs.scored_long_prompt,
@@ -47,6 +48,7 @@ DISTURBANCES: dict[str, Callable[[Any], object]] = {
     "million messages": inputs.million_messages,
     "thousand choices": held(inputs.thousand_choices),
     "idle connections": held(lambda server: inputs.idle_connections(server.http)),
+    "endless templates": inputs.endless_templates,
     "long penalized output": inputs.long_penalized_output,
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+from tritonclient.grpc import service_pb2
 
 from coordinator.api.overload import inputs
 from coordinator.api.overload.inputs import EXHAUSTED, HEADERS, METADATA, metric, peak_mib
@@ -40,7 +41,15 @@ def generate(server, **options):
         return stub.Generate(clients.request(**SHORT, stop=["-" * 900]), metadata=METADATA, **options)
 
 
-@pytest.mark.parametrize("send", [inputs.empty_inputs, inputs.gzipped_message, inputs.million_messages])
+@pytest.mark.parametrize(
+    "send",
+    [
+        inputs.empty_inputs,
+        inputs.unknown_fields_without_the_token,
+        inputs.gzipped_message,
+        inputs.million_messages,
+    ],
+)
 def test_what_would_unfold_to_gigabytes_is_refused_first(capped, send):
     send(capped)
     assert capped.growth() < 128
@@ -65,6 +74,13 @@ def test_an_answer_that_could_never_fit_is_refused_at_once(capped):
     body = {"prompt": "a", "n": 1024, "max_tokens": 2000, "logprobs": 64, "ignore_eos": True}
     response = fetch(capped.http, "/v1/completions", body, HEADERS)
     assert response.status == 413 and "--max-request-memory" in response.text
+
+
+def test_a_prompt_that_kserve_would_repeat_a_thousand_times_is_refused(capped):
+    message = service_pb2.ModelInferRequest(model_name="vllm_model")
+    for name, value in [("text_input", b"-" * 1_000_000), ("sampling_parameters", b'{"n": 1024}')]:
+        message.inputs.add(name=name, datatype="BYTES", shape=[1]).contents.bytes_contents.append(value)
+    assert inputs.infer_code(capped, message.SerializeToString(), metadata=METADATA) == EXHAUSTED
 
 
 def test_unfinished_bodies_share_one_budget(capped):
@@ -99,6 +115,12 @@ def test_a_far_too_long_prompt_is_not_tokenized(capped):
     assert response.status == 400 and "4000000 bytes cannot fit" in response.text
     fitting = fetch(capped.http, "/v1/completions", {"prompt": "-" * 128 * 3000, "max_tokens": 1}, HEADERS)
     assert json.loads(fitting.text)["usage"]["prompt_tokens"] == 3000
+
+
+@pytest.mark.parametrize("send", [inputs.endless_templates, inputs.long_penalized_output])
+def test_long_work_ends_in_little_memory(capped, send):
+    send(capped)
+    assert capped.growth() < 64
 
 
 def test_a_short_request_ends_while_a_thousand_choices_run(capped):
