@@ -5,8 +5,8 @@
 
 namespace gorgon {
 
-// Bounds the processor time that this thread spends while the object lives, in code that calls tick().
-// Processor time, so that a busy machine refuses no more than an idle one.
+// Bounds the processor time and the memory that this thread takes while the object lives, in code that calls
+// tick(). Processor time, so that a busy machine refuses no more than an idle one.
 class WorkLimit {
  public:
   struct Exceeded : std::runtime_error {
@@ -30,7 +30,10 @@ class WorkLimit {
   static inline thread_local int ticks_left_ = 0;
 
   double seconds_;
-  double deadline_ = 0;  // Set by the first check, since most work ends before it.
+  // These are set by the first check, since most work ends before it.
+  double deadline_ = 0;
+  long first_faults_ = 0;
+  long first_resident_pages_ = 0;
   const std::atomic<bool>* abandoned_;
 };
 

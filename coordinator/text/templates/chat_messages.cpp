@@ -13,6 +13,8 @@ namespace {
 using Json = OrderedJson;
 
 constexpr const char* kProbe = "gorgon_probe";
+constexpr int kProbeSteps = 100'000;
+constexpr size_t kMaxMessages = 20'000;  // Each takes the engine some kilobytes.
 
 Json text_part(const std::string& text) { return {{"type", "text"}, {"text", text}}; }
 
@@ -22,7 +24,7 @@ std::string try_render(const JinjaTemplate& jinja, Json variables, const Json& m
   variables["tools"] = tools;
   variables["add_generation_prompt"] = true;
   try {
-    return jinja.render(variables);
+    return jinja.render(variables, kProbeSteps);
   } catch (const std::runtime_error&) {
     return {};
   }
@@ -128,6 +130,10 @@ MessageStyle probe_style(const JinjaTemplate& jinja, const std::string& source, 
 Json messages_for(const Chat& chat, const MessageStyle& style, ToolFormat format) {
   if (chat.empty())
     throw RequestError(ErrorCode::InvalidArgument, "messages is empty: a chat needs at least 1");
+  if (chat.size() > kMaxMessages) {
+    throw RequestError(ErrorCode::InvalidArgument,
+                       fmt::format("the chat has {} messages; the limit is {}", chat.size(), kMaxMessages));
+  }
   Json messages = Json::array();
   for (const ChatMessage& message : chat) {
     check_message(message, messages.size());

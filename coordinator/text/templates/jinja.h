@@ -15,10 +15,12 @@ namespace gorgon {
 // Errors are std::runtime_errors of one line. A template that nests too deeply or runs too long is one.
 class JinjaTemplate {
  public:
+  static constexpr int kMaxSteps = 4'000'000;
+
   explicit JinjaTemplate(const std::string& source);
 
   // `variables` is an object.
-  std::string render(const OrderedJson& variables) const;
+  std::string render(const OrderedJson& variables, int max_steps = kMaxSteps) const;
 
  private:
   std::shared_ptr<const jinja::program> program_;

@@ -19,7 +19,6 @@ using jinja::statement_ptr;
 using jinja::statements;
 using jinja::value;
 
-constexpr int64_t kMaxSteps = 4'000'000;
 constexpr int kMaxDepth = 500;  // Of nodes that are running.
 constexpr int kMaxValueDepth = 100;
 // What counts as a step, besides a node.
@@ -30,13 +29,14 @@ constexpr int kStepsPerScope = 20;
 // The state of this thread's render.
 struct Render {
   context* globals = nullptr;
+  int max_steps = 0;
   std::string* output = nullptr;
   int64_t steps = 0;
   int depth = 0;
 
   void spend(size_t count) {
     steps += static_cast<int64_t>(count);
-    if (steps > kMaxSteps) throw std::runtime_error(fmt::format("it takes more than {} steps", kMaxSteps));
+    if (steps > max_steps) throw std::runtime_error(fmt::format("it takes more than {} steps", max_steps));
   }
 };
 
@@ -255,7 +255,7 @@ Action binary(jinja::binary_expression& node) {
     if (sign == "*" && left_is_text != right_is_text) {
       const double count = std::max((left_is_text ? right : left)->as_float(), 0.0);
       const auto bytes = static_cast<double>((left_is_text ? left : right)->val_str.length());
-      render.spend(static_cast<size_t>(std::min<double>(count * (1 + bytes / 16), kMaxSteps)));
+      render.spend(static_cast<size_t>(std::min<double>(count * (1 + bytes / 16), render.max_steps)));
     }
     if (left->is_undefined() && (sign == "in" || sign == "not in"))
       return mk_val<jinja::value_bool>(sign != "in");
@@ -415,8 +415,8 @@ void mend_body(statements& body) {
   }
 }
 
-std::string run_mended(const statements& body, context& globals) {
-  render = {.globals = &globals};
+std::string run_mended(const statements& body, context& globals, int max_steps) {
+  render = {.globals = &globals, .max_steps = max_steps};
   return captured(body, globals);
 }
 

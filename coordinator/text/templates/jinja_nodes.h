@@ -11,6 +11,6 @@ namespace gorgon {
 void mend_body(jinja::statements& body);
 
 // Throws std::exception.
-std::string run_mended(const jinja::statements& body, jinja::context& globals);
+std::string run_mended(const jinja::statements& body, jinja::context& globals, int max_steps);
 
 }  // namespace gorgon

@@ -161,7 +161,7 @@ OPTIONAL = {"type": "object", "properties": {key: {"type": "boolean"} for key in
     ids=lambda schema: json.dumps(schema)[-50:],
 )
 def test_keywords_are_enforced(sdk, schema):
-    values = valid_values(schema, answers(sdk, **in_schema(schema)))
+    values = valid_values(schema, answers(sdk, 32, **in_schema(schema)))
     assert len({json.dumps(value) for value in values}) >= 2
 
 

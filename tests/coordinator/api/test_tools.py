@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import Literal
 
 import jsonschema
@@ -12,6 +13,7 @@ import pytest
 from coordinator.api.cases import CHAT, MODEL
 from harness import clients
 from harness.program import DEVICE, PATIENCE
+from harness.tiny_model import EOS, VOCAB
 
 
 def tool(name, strict=False, **properties):
@@ -21,6 +23,7 @@ def tool(name, strict=False, **properties):
 
 TOOLS = [tool("paint", colour={"enum": ["red", "blue"]}, coats={"enum": [1, 2]}), tool("wait")]
 SHOWN = "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{{ m.tool_call_id }}{% endfor %}"
+MARKERS = {"<|python_tag|>": 258, "<tool_call>": 259, "[TOOL_CALLS]": 260, "[ARGS]": 261}
 # For each format: what gives a template away, and how its models write two calls.
 FORMATS = {
     "llama3": (
@@ -53,10 +56,22 @@ def client_of(gorgon, *flags, **options):
         yield client
 
 
+@pytest.fixture(scope="module")
+def marked_tokenizer(tiny_model, tmp_path_factory):
+    """As in real models, the markers are special tokens."""
+    folder = tmp_path_factory.mktemp("marked")
+    text = (tiny_model / "tokenizer.json").read_text()
+    for marker, token in MARKERS.items():
+        text = text.replace(f"<unused{token}>", marker)
+    (folder / "tokenizer.json").write_text(text)
+    return folder
+
+
 @pytest.fixture(scope="module", params=FORMATS)
-def family(request, gorgon, tiny_flags):
+def family(request, gorgon, tiny_flags, marked_tokenizer):
     sign, sample = FORMATS[request.param]
-    with client_of(gorgon, *tiny_flags, "--chat-template", "{# " + sign + " #}" + SHOWN) as client:
+    text = ["--tokenizer", marked_tokenizer, "--chat-template", "{# " + sign + " #}" + SHOWN]
+    with client_of(gorgon, *tiny_flags, *text) as client:
         yield request.param, sample, client
 
 
@@ -82,8 +97,12 @@ def calls_of(choice):
 
 def saying(text, **fields):
     """The model takes the caller's drafts, whatever it thinks of them."""
-    tokens = [*text.encode(), 257]
-    logits = [[0 if token == drafted else -100 for token in range(272)] for drafted in tokens]
+    pieces = re.split("(" + "|".join(map(re.escape, MARKERS)) + ")", text)
+    tokens = [
+        token for piece in pieces for token in ([MARKERS[piece]] if piece in MARKERS else piece.encode())
+    ]
+    tokens.append(EOS)
+    logits = [[0 if token == drafted else -100 for token in range(VOCAB)] for drafted in tokens]
     return {"draft_token_ids": tokens, "draft_logits": logits, "draft_acceptance_threshold": 1e-30, **fields}
 
 
@@ -103,7 +122,9 @@ def test_calls_of_the_models_own_accord(family):
     assert first != second and (len(first) == 9) == name.startswith("mistral")
     [single] = reply(client, tools=TOOLS, parallel_tool_calls=False, extra_body=saying(sample))
     assert calls_of(single) == calls_of(choice)[:1] and single.message.content is None
-    [none] = reply(client, tools=TOOLS, tool_choice="none", extra_body=saying(sample))
+    [none] = reply(
+        client, tools=TOOLS, tool_choice="none", extra_body=saying(sample, skip_special_tokens=False)
+    )
     assert (none.message.content, none.finish_reason) == (sample, "stop")
 
 
@@ -130,20 +151,35 @@ def test_forced_calls(family):
 
 
 def test_strict_tools_leave_text_free_but_not_calls(family):
-    name, sample, client = family
+    _, sample, client = family
     tools = [tool("paint", True, colour={"enum": ["red", "blue"]})]
     [text] = reply(client, tools=tools, max_tokens=3, logit_bias={"97": 100})
     assert text.message.content == "aaa"
-    # Each letter of the opening is the likeliest once, in turn.
-    opening = "{" if name == "llama3" else "<tool_call>" if name == "hermes" else "[TOOL_CALLS]"
-    assert opening in sample
-    [either] = reply(
-        client,
-        tools=tools,
-        response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 7}}},
-        logit_bias={str(ord(opening[0])): 100, "257": 100},
+    marker = next(token for text, token in MARKERS.items() if sample.startswith(text))
+    calling = {"tools": tools, "logit_bias": {str(marker): 50, str(EOS): 25}, "parallel_tool_calls": False}
+    for fields in (calling, {**calling, "response_format": {"type": "json_object"}}):
+        assert_valid(*reply(client, **fields), tools)
+    seven = {"type": "json_schema", "json_schema": {"name": "seven", "schema": {"const": 7}}}
+    [formatted] = reply(client, tools=tools, response_format=seven, logit_bias={str(ord("7")): 100})
+    assert (formatted.message.content, formatted.finish_reason) == ("7", "stop")
+
+
+def test_mistral_gets_ids_of_nine_characters(family):
+    name, _, client = family
+    history = [*CHAT, {"role": "tool", "tool_call_id": "call_made_elsewhere", "content": "="}]
+    answer = client.chat.completions.create(
+        model=MODEL, messages=history, max_tokens=1, extra_body={"return_token_ids": True}
     )
-    assert_valid(either, tools)
+    shown = bytes(answer.prompt_token_ids).decode().partition("=")[2]
+    assert re.fullmatch(r"\w{9}" if name.startswith("mistral") else "call_made_elsewhere", shown)
+
+
+def test_a_constraint_starts_after_open_reasoning(sdk):
+    fields = {"structured_outputs": {"choice": ["a"]}}
+    answer = sdk.completions.create(
+        model=MODEL, prompt="<think>", max_tokens=3, logit_bias={"98": 100}, extra_body=fields
+    )
+    assert (answer.choices[0].reasoning, answer.choices[0].text) == ("bbb", "")
 
 
 def test_reasoning_is_apart_when_asked_for(sdk):

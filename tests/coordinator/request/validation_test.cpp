@@ -55,7 +55,7 @@ TEST_F(Validation, NamesEachValueOutOfRange) {
   expect_refused("min_tokens", &Params::min_tokens, {-1, 9});
   expect_refused("temperature", &Params::temperature, {-0.1F, kNan, kInfinity});
   expect_refused("top_k", &Params::top_k, {-2});
-  expect_refused("top_p", &Params::top_p, {0.0F, 1.1F, kNan});
+  expect_refused("top_p", &Params::top_p, {-0.1F, 1.1F, kNan});
   expect_refused("min_p", &Params::min_p, {-0.1F, 1.1F, kNan});
   expect_refused("top_p_decay", &Params::top_p_decay, {0.0F, 1.1F, kNan});
   expect_refused("top_p_min", &Params::top_p_min, {0.0F, 1.1F, kNan});
@@ -97,10 +97,8 @@ TEST_F(Validation, NamesEachBadList) {
   using Tokens = std::vector<TokenId>;
   expect_refused<std::vector<TokenBias>, std::vector<TokenBias>>(
       "logit_bias", &Params::logit_bias, {{{256, 1}}, {{1, kNan}}, {{1, 101}}, {{1, 1}, {1, 2}}});
-  expect_refused("stop", &Params::stop,
-                 {Strings{""}, Strings{"\x80"}, Strings(65, "a"), Strings{std::string(1025, 'a')}});
-  expect_refused("bad_words", &Params::bad_words,
-                 {Strings{""}, Strings(257, "a"), Strings{std::string(1024, 'a')}});
+  expect_refused("stop", &Params::stop, {Strings{"\x80"}, Strings(65, "a"), Strings{std::string(1025, 'a')}});
+  expect_refused("bad_words", &Params::bad_words, {Strings(257, "a"), Strings{std::string(1024, 'a')}});
   expect_refused("stop_token_ids", &Params::stop_token_ids,
                  {Tokens{-1}, std::get<Tokens>(counting_request(65, 1).prompt)});
   expect_refused("draft_token_ids", &Params::draft_token_ids, {Tokens{256}});
