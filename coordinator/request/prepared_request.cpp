@@ -55,12 +55,13 @@ void check_utf8(std::string_view field, std::string_view text) {
   if (valid < text.size()) refuse(fmt::format("{} is not UTF-8 at byte {}", field, valid));
 }
 
-ChatOptions chat_options(const SamplingParams& params) {
+ChatOptions chat_options(const Request& request) {
+  const SamplingParams& params = request.sampling;
   const bool opens_turn = params.add_generation_prompt.value_or(!params.continue_final_message);
   if (opens_turn && params.continue_final_message)
     refuse("continue_final_message cannot be combined with add_generation_prompt");
   return {GenerationPrompt{opens_turn}, params.continue_final_message, params.tools,
-          params.chat_template_kwargs};
+          params.chat_template_kwargs, request.caller.gone};
 }
 
 std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
@@ -80,7 +81,7 @@ std::vector<TokenId> encode_prompt(Request& request, const EngineInfo& engine) {
       check_utf8("a chat message's content", message.content);
     }
     const ChatTemplate layout = engine.chat_template != nullptr ? *engine.chat_template : ChatTemplate();
-    const std::string text = layout.render(*chat, chat_options(request.sampling));
+    const std::string text = layout.render(*chat, chat_options(request));
     check_text_size(text, tokenizer, engine.context_length, request.caller);
     return layout.encode_rendered(text, AddSpecial{add_special.value_or(false)});
   }

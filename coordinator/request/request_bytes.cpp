@@ -5,9 +5,10 @@
 namespace gorgon {
 namespace {
 
-constexpr size_t kAllocationBytes = 16;  // What the allocator adds to a block.
-constexpr size_t kRecordBytes = 2048;    // The engine's and the scheduler's records of a request.
-constexpr size_t kChoiceBytes = 512;     // Those of one choice.
+constexpr size_t kAllocationBytes = 16;   // What the allocator adds to a block.
+constexpr size_t kRecordBytes = 2048;     // The engine's and the scheduler's records of a request.
+constexpr size_t kChoiceBytes = 512;      // Those of one choice.
+constexpr size_t kGuideBytes = 64 << 10;  // A choice's place in its grammar, and its latest masks.
 
 template <class Value>
 size_t heap_bytes(const Value& value) {
@@ -82,6 +83,7 @@ RequestCost cost_of(const PreparedRequest& prepared) {
   const size_t sequences = prepared.uses_beams() ? 2 * params.num_beams : params.n;
   RequestCost cost{.held_bytes = kRecordBytes + heap_bytes(params) + heap_bytes(prepared.bad_words) +
                                  prompt_bytes + sequences * (kChoiceBytes + prompt_bytes)};
+  if (prepared.grammar) cost.held_bytes += sequences * kGuideBytes;
   // The scheduler gathers these before the first update.
   if (params.prompt_logprobs)
     cost.held_bytes += prepared.prompt.size() * score_bytes(*params.prompt_logprobs);

@@ -2,9 +2,10 @@
 
     PYTHONPATH=tests python tests/benchmarks/schema_cost.py --model HuggingFaceTB/SmolLM2-135M-Instruct
 
-Flags that it does not know go to `gorgon serve`. The two kinds take turns on one server. With --random-weights it
-times a list of records that never ends, and fails if a step takes over 10% longer; give --fixed-tree or
---drafter none, so that both verify the same rows. With real weights it fails if a token takes more steps.
+Flags that it does not know go to `gorgon serve`. The two kinds take turns on one server. With
+--random-weights it times a list of records that never ends, and fails if a step takes over 10% longer; give
+--fixed-tree or --drafter none, so that both verify the same rows. With real weights it fails if a token takes
+more steps.
 """
 
 import argparse
@@ -97,9 +98,7 @@ def main() -> int:
     flags, engine = parser.parse_known_args()
     random_weights = "--random-weights" in engine
 
-    print(
-        "| Clients | Free, ms per step | Schema, ms per step | Free, tokens per step | Schema, tokens per step |"
-    )
+    print("| Clients | Free, ms a step | Schema, ms a step | Free, tokens a step | Schema, tokens a step |")
     print("|---|---|---|---|---|")
     passed = True
     with GORGON.serve(*engine, "--http", "127.0.0.1:0") as server:

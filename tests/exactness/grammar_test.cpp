@@ -59,7 +59,8 @@ INSTANTIATE_TEST_SUITE_P(StepsInFlight, Grammars, testing::Values(1, 2));
 TEST(GrammarCompiler, GivesUpAfterItsTimeLimitAndKeepsResults) {
   grammar::Compiler compiler(Tokenizer::of_bytes(), 256, 0.05);
   grammar::Rule endless{grammar::Rule::Kind::Source, "root ::= r0\nr9000 ::= [a-z]"};
-  for (int rule = 0; rule < 9000; ++rule) endless.text += fmt::format("\nr{0} ::= r{1}? r{1}? [a-z]?", rule, rule + 1);
+  for (int rule = 0; rule < 9000; ++rule)
+    endless.text += fmt::format("\nr{0} ::= r{1}? r{1}? [a-z]?", rule, rule + 1);
   const auto failed = compiler.compile(endless);
   EXPECT_THAT([&] { failed->grammar(); },
               testing::ThrowsMessage<RequestError>(HasSubstr("takes more than 0.05 s")));

@@ -24,7 +24,7 @@ std::string try_render(const JinjaTemplate& jinja, Json variables, const Json& m
   variables["tools"] = tools;
   variables["add_generation_prompt"] = true;
   try {
-    return jinja.render(variables, kProbeSteps);
+    return jinja.render(variables, {.max_steps = kProbeSteps});
   } catch (const std::runtime_error&) {
     return {};
   }

@@ -136,11 +136,12 @@ std::string ChatTemplate::render(const Chat& chat, const ChatOptions& options) c
   if (options.continue_final_message) mark_end(messages.back());
   for (;;) {
     try {
-      std::string text = layout.jinja.render(variables);
+      std::string text = layout.jinja.render(variables, {.abandoned = options.abandoned});
       return options.continue_final_message ? cut_at_end(std::move(text)) : text;
     } catch (const RequestError&) {
       throw;
     } catch (const std::runtime_error& error) {
+      if (options.abandoned.stop_requested()) throw RequestError(ErrorCode::Cancelled, error.what());
       // Transformers leaves a null content out, which many templates do not expect.
       if (!fill_missing_content(messages))
         refuse_chat(fmt::format("the chat template refuses these messages: {}", error.what()));

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,7 @@ struct ChatOptions {
   bool continue_final_message = false;
   std::string_view tools = {};      // A JSON list, or empty.
   std::string_view variables = {};  // A JSON object, or empty.
+  std::stop_token abandoned = {};
 };
 
 // Lays out a chat as the model saw it in training. Immutable, so thread-safe; copies are cheap.

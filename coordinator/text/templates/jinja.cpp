@@ -74,10 +74,10 @@ JinjaTemplate::JinjaTemplate(const std::string& source) try {
   rethrow_briefly(error);
 }
 
-std::string JinjaTemplate::render(const OrderedJson& variables, int max_steps) const try {
+std::string JinjaTemplate::render(const OrderedJson& variables, const RenderLimits& limits) const try {
   jinja::context globals;
   jinja::global_from_json(globals, variables, /*mark_input=*/false);
-  return utf8::repair(run_mended(program_->body, globals, max_steps));
+  return utf8::repair(run_mended(program_->body, globals, limits));
 } catch (const std::exception& error) {
   rethrow_briefly(error);
 }

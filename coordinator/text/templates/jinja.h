@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "coordinator/text/ordered_json.h"
@@ -11,16 +12,19 @@ struct program;
 
 namespace gorgon {
 
+struct RenderLimits {
+  int max_steps = 4'000'000;
+  std::stop_token abandoned = {};
+};
+
 // A Jinja template, with the settings and functions that Transformers gives it. Thread-safe.
 // Errors are std::runtime_errors of one line. A template that nests too deeply or runs too long is one.
 class JinjaTemplate {
  public:
-  static constexpr int kMaxSteps = 4'000'000;
-
   explicit JinjaTemplate(const std::string& source);
 
   // `variables` is an object.
-  std::string render(const OrderedJson& variables, int max_steps = kMaxSteps) const;
+  std::string render(const OrderedJson& variables, const RenderLimits& limits) const;
 
  private:
   std::shared_ptr<const jinja::program> program_;

@@ -29,14 +29,16 @@ constexpr int kStepsPerScope = 20;
 // The state of this thread's render.
 struct Render {
   context* globals = nullptr;
-  int max_steps = 0;
+  RenderLimits limits = {};
   std::string* output = nullptr;
   int64_t steps = 0;
   int depth = 0;
 
   void spend(size_t count) {
     steps += static_cast<int64_t>(count);
-    if (steps > max_steps) throw std::runtime_error(fmt::format("it takes more than {} steps", max_steps));
+    if (limits.abandoned.stop_requested()) throw std::runtime_error("the client has gone");
+    if (steps > limits.max_steps)
+      throw std::runtime_error(fmt::format("it takes more than {} steps", limits.max_steps));
   }
 };
 
@@ -255,7 +257,7 @@ Action binary(jinja::binary_expression& node) {
     if (sign == "*" && left_is_text != right_is_text) {
       const double count = std::max((left_is_text ? right : left)->as_float(), 0.0);
       const auto bytes = static_cast<double>((left_is_text ? left : right)->val_str.length());
-      render.spend(static_cast<size_t>(std::min<double>(count * (1 + bytes / 16), render.max_steps)));
+      render.spend(static_cast<size_t>(std::min<double>(count * (1 + bytes / 16), render.limits.max_steps)));
     }
     if (left->is_undefined() && (sign == "in" || sign == "not in"))
       return mk_val<jinja::value_bool>(sign != "in");
@@ -415,8 +417,8 @@ void mend_body(statements& body) {
   }
 }
 
-std::string run_mended(const statements& body, context& globals, int max_steps) {
-  render = {.globals = &globals, .max_steps = max_steps};
+std::string run_mended(const statements& body, context& globals, const RenderLimits& limits) {
+  render = {.globals = &globals, .limits = limits};
   return captured(body, globals);
 }
 

@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "coordinator/text/templates/jinja.h"
+
 // llama.cpp's engine has no limits, and differs from Jinja2 in scopes, printing and some lookups.
 // This replaces those nodes of a parsed template.
 namespace gorgon {
@@ -11,6 +13,6 @@ namespace gorgon {
 void mend_body(jinja::statements& body);
 
 // Throws std::exception.
-std::string run_mended(const jinja::statements& body, jinja::context& globals, int max_steps);
+std::string run_mended(const jinja::statements& body, jinja::context& globals, const RenderLimits& limits);
 
 }  // namespace gorgon

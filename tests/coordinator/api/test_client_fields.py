@@ -1,5 +1,6 @@
 """What vLLM's clients send, besides constraints and tools."""
 
+import gzip
 import json
 import shutil
 
@@ -141,6 +142,11 @@ def test_tokenize_detokenize_and_version(gorgon, server):
         ("/detokenize", {"tokens": [9999]}, 400),
     ]:
         assert fetch(server.http, path, body).status == status
+
+
+def test_a_gzipped_body_is_refused_by_its_encoding(server):
+    response = fetch(server.http, "/v1/completions", gzip.compress(b"{}"), {"Content-Encoding": "gzip"})
+    assert response.status == 415 and "gzip" in response.text
 
 
 def test_cors_is_opt_in(gorgon, tiny_flags, server):

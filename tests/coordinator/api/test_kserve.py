@@ -200,3 +200,17 @@ def test_typed_contents_and_malformed_tensors(server, reference):
 def test_bad_inputs_are_refused_by_name(client, tensors, words):
     with pytest.raises(InferenceServerException, match=f"INVALID_ARGUMENT.*{words}"):
         client.infer(MODEL, tensors)
+
+
+def test_the_inputs_of_the_bare_tensorrt_llm_model(client, stub):
+    values = {
+        "input_ids": [49, 44, 2, 2],
+        "input_lengths": [2],
+        "request_output_len": [5],
+        "runtime_top_k": [1],
+    }
+    tensors = [triton.InferInput(name, [1, len(row)], "INT32") for name, row in values.items()]
+    for tensor, row in zip(tensors, values.values(), strict=True):
+        tensor.set_data_from_numpy(np.array([row], dtype=i32))
+    expected = stub.Generate(clients.request([49, 44], max_tokens=5, temperature=0)).choices[0].token_ids
+    assert client.infer("tensorrt_llm", tensors).as_numpy("output_ids").tolist() == [[list(expected)]]

@@ -1,4 +1,4 @@
-"""Constrained output, judged by jsonschema and re. The tiny model's random bytes try every corner of a grammar."""
+"""Constrained output, judged by jsonschema and re. The tiny model's random bytes try every corner."""
 
 import json
 import re

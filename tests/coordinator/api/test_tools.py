@@ -12,6 +12,7 @@ import pytest
 
 from coordinator.api.cases import CHAT, MODEL
 from harness import clients
+from harness.batch_files import read_records
 from harness.program import DEVICE, PATIENCE
 from harness.tiny_model import EOS, VOCAB
 
@@ -28,15 +29,18 @@ MARKERS = {"<|python_tag|>": 258, "<tool_call>": 259, "[TOOL_CALLS]": 260, "[ARG
 FORMATS = {
     "llama3": (
         "<|start_header_id|>ipython",
-        '<|python_tag|>{"name": "paint", "parameters": {"colour": "r}d"}}; {"name": "wait", "parameters": {}}',
+        '<|python_tag|>{"name": "paint", "parameters": {"colour": "r}d"}}; '
+        '{"name": "wait", "parameters": {}}',
     ),
     "hermes": (
         "<tool_call>",
-        '<tool_call>\n{"name": "paint", "arguments": {"colour": "r}d"}}\n</tool_call>\n<tool_call>\n{"name": "wait"}\n</tool_call>',
+        '<tool_call>\n{"name": "paint", "arguments": {"colour": "r}d"}}\n</tool_call>\n<tool_call>\n'
+        '{"name": "wait"}\n</tool_call>',
     ),
     "mistral": (
         "[TOOL_CALLS]",
-        '[TOOL_CALLS][{"name": "paint", "arguments": {"colour": "r}d"}, "id": "abcdefghi"}, {"arguments": {}, "name": "wait"}]',
+        '[TOOL_CALLS][{"name": "paint", "arguments": {"colour": "r}d"}, "id": "abcdefghi"}, '
+        '{"arguments": {}, "name": "wait"}]',
     ),
     "mistral-args": (
         "[TOOL_CALLS][ARGS]",
@@ -190,6 +194,20 @@ def test_reasoning_is_apart_when_asked_for(sdk):
         [choice] = reply(sdk, extra_body=saying(text, **asking))
         assert (choice.message.reasoning_content, choice.message.reasoning) == ("Why <not>?",) * 2
         assert choice.message.content == "Because."
+
+
+def test_tools_in_a_batch_file(gorgon, tiny_flags, tmp_path):
+    body = {
+        "messages": CHAT,
+        "tools": [tool("say", z={"const": 1}, a={"const": 2})],
+        "tool_choice": "required",
+    }
+    line = {"custom_id": "1", "url": "/v1/chat/completions", "body": {**body, "parallel_tool_calls": False}}
+    (tmp_path / "in.jsonl").write_text(json.dumps({**line, "method": "POST"}))
+    gorgon.run("batch", *tiny_flags, "--input", tmp_path / "in.jsonl", "--output", tmp_path / "out.jsonl")
+    [record] = read_records(tmp_path / "out.jsonl")
+    [call] = record["response"]["body"]["choices"][0]["message"]["tool_calls"]
+    assert call["function"] == {"name": "say", "arguments": '{"z": 1, "a": 2}'}
 
 
 def test_tools_over_grpc_and_from_generate(gorgon, server, stub):

@@ -171,20 +171,29 @@ def test_every_template_of_trl(tiny_model, trl_templates):
     "source",
     [
         "{{ 'user' | capitalize }} {{ 'ÉCOLE' | lower }} {{ 'é'.upper() }}",
-        "{% macro f(a, b='x', c=2) %}{{ a }}{{ b }}{{ c }}{% endmacro %}{{ f('q').upper() }} {{ f(1, c=3) }} {{ f() }}",
-        "{{ 'a,b,c'.split(',', 1) }} {{ ' a\u2003b '.split() }} {{ 'xxaéxx'.strip('xé') }} {{ 'aaa'.replace('a', 'b', 2) }}",
+        "{% macro f(a, b='x', c=2) %}{{ a }}{{ b }}{{ c }}{% endmacro %}{{ f('q').upper() }} "
+        "{{ f(1, c=3) }} {{ f() }}",
+        "{{ 'a,b,c'.split(',', 1) }} {{ ' a\u2003b '.split() }} {{ 'xxaéxx'.strip('xé') }} "
+        "{{ 'aaa'.replace('a', 'b', 2) }}",
         "a\n    {{ 1 }}\n    {% if true %}\n  b\n    {% endif %}\n",
         "{{ tools is defined }} {{ tools is none }} {{ documents is none }} {{ nothing is defined }}",
         "{{ none }} {{ [1, 'a', none, true, 1.5] }} {{ {'k': \"it's\"} }} {{ 'a' ~ none ~ 1.0 }}",
-        "{{ {'b': [1.0, 48.8566141, {}], 'a': 'é\n<'} | tojson }} {{ {'b': [1], 'a': []} | tojson(indent=2, sort_keys=true) }}",
+        "{{ {'b': [1.0, 48.8566141, {}], 'a': 'é\n<'} | tojson }} "
+        "{{ {'b': [1], 'a': []} | tojson(indent=2, sort_keys=true) }}",
         "{{ 'é😀' | tojson(ensure_ascii=true) }} {{ [1, 2] | tojson(separators=(',', ':')) }}",
-        "{{ 'héllo' | length }} {{ 'héllo'[1:3] }} {{ 'héllo'[-4] }} {{ 'héllo'[::-1] }} {{ [1, 2, 3][5:0:-2] }}",
+        "{{ 'héllo' | length }} {{ 'héllo'[1:3] }} {{ 'héllo'[-4] }} {{ 'héllo'[::-1] }} "
+        "{{ [1, 2, 3][5:0:-2] }}",
         "{% set x = 0 %}{% for i in range(3) %}{{ x }}{% set x = i + 5 %}{{ x }}{% endfor %}{{ x }}",
-        "{% for i in range(5) %}{% if i % 2 %}o{% continue %}{% elif i > 3 %}!{% break %}{% endif %}{{ i }}{% endfor %}",
-        "{% set d = {'default': 1, 'length': 2} %}{{ d.default }}{{ d.length }}{{ d.string }}{{ d | default(3) }}",
-        "{{ none | default('a') }} {{ '' | default('b', true) }} {{ [[1], [2]] == [[1], [2]] }} {{ 'ab'.startswith(('x', 'a')) }}",
-        "{% set t %}a{{ 1 }}{% endset %}{{ t | upper }}{% filter upper %}b{% endfilter %}{{ '-'.join(['a', 'b']) }}",
-        "{% macro m() %}[{{ caller() }}]{% endmacro %}{% call m() %}x{% endcall %}{{ ['a', 'A', 'b'] | unique | list }}",
+        "{% for i in range(5) %}{% if i % 2 %}o{% continue %}{% elif i > 3 %}!{% break %}{% endif %}"
+        "{{ i }}{% endfor %}",
+        "{% set d = {'default': 1, 'length': 2} %}"
+        "{{ d.default }}{{ d.length }}{{ d.string }}{{ d | default(3) }}",
+        "{{ none | default('a') }} {{ '' | default('b', true) }} {{ [[1], [2]] == [[1], [2]] }} "
+        "{{ 'ab'.startswith(('x', 'a')) }}",
+        "{% set t %}a{{ 1 }}{% endset %}{{ t | upper }}{% filter upper %}b{% endfilter %}"
+        "{{ '-'.join(['a', 'b']) }}",
+        "{% macro m() %}[{{ caller() }}]{% endmacro %}{% call m() %}x{% endcall %}"
+        "{{ ['a', 'A', 'b'] | unique | list }}",
         "a{# " + "long " * 12_000 + "#}b",
     ],
     ids=lambda source: source[:40],
