@@ -8,8 +8,6 @@ The model is tiny and attends to a window, so that the rest of the work shows. A
 import argparse
 import contextlib
 import ctypes
-import http.client
-import json
 import resource
 import tempfile
 import time
@@ -19,7 +17,7 @@ from typing import Any
 
 from coordinator.api.overload.inputs import CONTEXT, peak_mib, write_long_model
 from harness import clients
-from harness.program import BUILD_DIR, PATIENCE, Program
+from harness.program import BUILD_DIR, Program
 
 MOST_RATIO = 12
 LEAST_MIB = 1  # Less growth than this is the allocator's noise.
@@ -55,21 +53,16 @@ def choices(server: Any, size: int) -> None:
 
 
 def queue(server: Any, size: int) -> None:
-    """All are queued before the first one runs."""
-    body = json.dumps({"prompt": "a", "max_tokens": 8, "ignore_eos": True})
+    """The requests end with their last bytes, which come much faster than they can be answered."""
+    data = clients.post_bytes(
+        {"prompt": "a", "max_tokens": 16, "ignore_eos": True}, headers="Connection: close\r\n"
+    )
     with contextlib.ExitStack() as stack:
-        blocker = stack.enter_context(clients.connect(server.http))
-        blocker.sendall(
-            clients.post_bytes(
-                {"prompt": "a", "n": 64, "ignore_eos": True, "max_tokens": 9999, "priority": -1}
-            )
-        )
-        waiting = [http.client.HTTPConnection(server.http, timeout=PATIENCE) for _ in range(size)]
-        for connection in waiting:
-            stack.callback(connection.close)
-            connection.request("POST", "/v1/completions", body)
-        blocker.close()
-        assert all(connection.getresponse().status == 200 for connection in waiting)
+        sockets = [stack.enter_context(clients.connect(server.http)) for _ in range(size)]
+        for part in (data[:-1], data[-1:]):
+            for client in sockets:
+                client.sendall(part)
+        assert all(clients.read_to_end(client).startswith(b"HTTP/1.1 200") for client in sockets)
 
 
 # The smaller size, the client, and the drafter.

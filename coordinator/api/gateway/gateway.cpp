@@ -110,11 +110,11 @@ GatewayStats Gateway::stats() const {
   return stats;
 }
 
-void Gateway::count_dropped_connection() {
-  const int64_t count = ++dropped_connections_;
-  if (!std::has_single_bit(static_cast<uint64_t>(count))) return;
-  log::warn(
-      fmt::format("descriptors are short, so connections are closed, idle ones first: {} so far", count));
+void Gateway::count_dropped_connections(size_t count) {
+  const size_t before = dropped_connections_.fetch_add(static_cast<int64_t>(count));
+  if (std::bit_width(before + count) == std::bit_width(before)) return;
+  log::warn(fmt::format("descriptors are short, so connections are closed, idle ones first: {} so far",
+                        before + count));
 }
 
 void Gateway::log_call(const CallRecord& call, std::string_view status,

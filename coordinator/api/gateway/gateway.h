@@ -77,7 +77,7 @@ class Gateway {
   std::shared_ptr<Outbox> open_outbox(std::shared_ptr<CallRecord> call);
 
   void count_refusal(RefusalCause cause) { ++refusals_[static_cast<size_t>(cause)]; }
-  void count_dropped_connection();
+  void count_dropped_connections(size_t count);
 
   // Writes the call's line, under --log-requests. `status` is as its protocol spells it.
   void log_call(const CallRecord& call, std::string_view status, std::optional<RefusalCause> refused) const;

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -24,14 +25,22 @@ class IdleConnections {
             }};
   }
 
-  // Its owner then reads the connection's end. False if none is idle.
-  bool end_oldest() {
+  // Ends up to `most`, and never the newer half. Their owners then read their ends. Returns how many.
+  size_t end_oldest(size_t most) {
     const std::lock_guard lock(mutex_);
-    if (waiting_.empty()) return false;
-    shutdown(waiting_.front().socket, SHUT_RDWR);
-    waiting_.front().ended = true;
-    ended_.splice(ended_.end(), waiting_, waiting_.begin());
-    return true;
+    const size_t count = std::min(most, waiting_.size() / 2);
+    for (size_t done = 0; done < count; ++done) {
+      shutdown(waiting_.front().socket, SHUT_RDWR);
+      waiting_.front().ended = true;
+      ended_.splice(ended_.end(), waiting_, waiting_.begin());
+    }
+    return count;
+  }
+
+  // Whether some that were ended are still to be closed.
+  bool are_closing() {
+    const std::lock_guard lock(mutex_);
+    return !ended_.empty();
   }
 
  private:

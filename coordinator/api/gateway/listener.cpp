@@ -80,21 +80,22 @@ void Listener::run(const std::stop_token& stop) {
 }
 
 void Listener::accept_one() {
+  IdleConnections& idle = gateway_.idle_connections();
+  if (idle.are_closing()) return std::this_thread::sleep_for(100us);
   const int socket = accept4(socket_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (socket < 0) {
     if (errno == EAGAIN || errno == ECONNABORTED || errno == EINVAL) return;
-    gateway_.idle_connections().end_oldest();
+    gateway_.count_dropped_connections(idle.end_oldest(1));
     return std::this_thread::sleep_for(10ms);  // Trying again at once would spin.
   }
-  if (socket >= crowded_from_ && gateway_.idle_connections().end_oldest()) {
-    gateway_.count_dropped_connection();
-  }
+  // Many at once, since this socket keeps its high number, and there are few of those.
+  if (socket >= crowded_from_) gateway_.count_dropped_connections(idle.end_oldest(crowded_from_ / 8));
   if (socket >= full_from_) {
-    gateway_.count_dropped_connection();
+    gateway_.count_dropped_connections(1);
     close(socket);
     return;
   }
-  silent_[socket] = {gateway_.idle_connections().add(socket), Clock::now() + kClientTimeout};
+  silent_[socket] = {idle.add(socket), Clock::now() + kClientTimeout};
   watch(socket);
 }
 

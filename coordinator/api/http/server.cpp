@@ -148,7 +148,7 @@ class Server::Running {
     tcp::socket socket(asio::make_strand(io_));
     if (error_code error; socket.assign(protocol_, descriptor, error)) {
       ::close(descriptor);
-      return routes_.gateway().count_dropped_connection();
+      return routes_.gateway().count_dropped_connections(1);
     }
     const auto client = std::make_shared<Socket>(std::move(socket), routes_.gateway().idle_connections());
     client->post([this, client] { client->start(tls_.get(), routes_); });

@@ -211,9 +211,9 @@ def thousand_choices(server: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def idle_connections(address: str, greeting: bytes = b"") -> Iterator[None]:
+def idle_connections(address: str, greeting: bytes = b"", count: int = DESCRIPTORS + 4) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for _ in range(DESCRIPTORS + 4):
+        for _ in range(count):
             client: socket.socket = stack.enter_context(connect(address))
             with contextlib.suppress(ConnectionError):
                 client.sendall(greeting)

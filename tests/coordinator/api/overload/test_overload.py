@@ -134,7 +134,7 @@ def test_a_short_request_ends_while_a_thousand_choices_run(capped):
 @pytest.mark.parametrize(("port", "greeting"), [("http", b""), ("grpc", b""), ("http", b"GET /hea")])
 def test_idle_connections_give_way(capped, port, greeting):
     before = metric(capped, "gorgon:dropped_connections_total")
-    with inputs.idle_connections(getattr(capped, port), greeting):
+    with inputs.idle_connections(getattr(capped, port), greeting, 2 * inputs.DESCRIPTORS):
         wait_until(lambda: metric(capped, "gorgon:dropped_connections_total") > before, "a shortage")
         assert len(generate(capped, wait_for_ready=True).choices[0].token_ids) == 4
         assert fetch(capped.http, "/health").status == 200
