@@ -93,7 +93,6 @@ struct AttentionArgs {
   const Rotation* rotations = nullptr;  // For sinks.
   KvLayer kv;
   AttentionScratch scratch;
-  Matrix next_weight = {};  // A hint: what multiplies `out`, and could be fetched meanwhile.
 };
 
 }  // namespace gorgon

@@ -77,6 +77,8 @@ class Backend {
   // `scratch` is [rows, weight.rows], in the activation type.
   virtual void gated_linear(const Matrix& in, const Matrix& weight, const Matrix& scratch,
                             const Matrix& out) = 0;
+  // A hint: this weight follows the next product, which may fetch some of it into the cache.
+  virtual void expect_weight(const Matrix& /*weight*/) {}
   virtual void rotate_and_store(const RotateArgs& args) = 0;
   virtual void attend(const AttentionArgs& args) = 0;
   // out[r] = in[source_rows ? source_rows[r] : r], between any two types.

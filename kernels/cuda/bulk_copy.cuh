@@ -36,6 +36,16 @@ struct Barrier {
                  : "memory");
   }
 
+  __device__ __forceinline__ bool has_passed(int parity) {
+    int passed;
+    asm volatile(
+        "{\n.reg .pred p;\nmbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.b32 %0, 1, 0, p;\n}"
+        : "=r"(passed)
+        : "r"(shared_address(this)), "r"(parity)
+        : "memory");
+    return passed != 0;
+  }
+
   // Waits only for work of this kernel, which takes microseconds. Seconds mean a bug, so it ends the kernel
   // by a store to address 0. A trap would join all roles' paths, and ptxas would then ignore setmaxnreg.
   __device__ __forceinline__ void wait(int parity) {

@@ -18,8 +18,8 @@ namespace cuda {
 namespace {
 
 constexpr size_t kMaxRecordings = 256;
-constexpr size_t kRestreamedBytes = size_t{64} << 20;
-constexpr size_t kMaxStreamedPasses = 8;
+// Up to here our products gain more by starting early and applying the gate than cuBLASLt by its tiles.
+constexpr int kMostOwnRows = 256;
 
 cudaDeviceProp properties_of(int device) {
   cudaDeviceProp properties{};
@@ -32,13 +32,6 @@ Stream open_stream(int device) {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
   return Stream(stream);
-}
-
-// The streaming product passes over a weight once for every kStreamedRows rows. While those passes are
-// short, they beat cuBLASLt, whose kernels neither start early nor apply the gate.
-int streamed_rows(const Matrix& weight) {
-  const size_t passes = kRestreamedBytes / (weight.rows * weight.row_bytes());
-  return kStreamedRows * static_cast<int>(std::clamp<size_t>(passes, 1, kMaxStreamedPasses));
 }
 
 template <class Setting>
@@ -195,6 +188,8 @@ class CudaBackend final : public Backend {
     convert(unquantized, out, nullptr);
   }
 
+  void expect_weight(const Matrix& weight) override { next_weight_ = queue_.overlap ? weight : Matrix{}; }
+
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
 
   void attend(const AttentionArgs& args) override { cuda::attend(queue(), args, deterministic_); }
@@ -211,10 +206,11 @@ class CudaBackend final : public Backend {
   // False if our own products are to do it.
   bool use_cublas(const Matrix& in, const Matrix& weight, const Matrix& out) {
     if (deterministic_) return false;
-    const int streamed = queue_.hopper ? streamed_rows(weight) : 0;
-    if (streamed < rehearsed_rows_)
-      cublas_.rehearse(queue(), {streamed + 1, rehearsed_rows_ + 1}, in, weight, out);
-    return in.rows > streamed && cublas_.run(queue(), in, weight, out);
+    const int own = queue_.hopper ? kMostOwnRows : 0;
+    if (own < rehearsed_rows_) cublas_.rehearse(queue(), {own + 1, rehearsed_rows_ + 1}, in, weight, out);
+    if (in.rows <= own) return false;
+    next_weight_ = {};
+    return cublas_.run(queue(), in, weight, out);
   }
 
   void multiply(const Matrix& in, const Matrix& weight, const Matrix& out, bool gated) {
@@ -224,9 +220,13 @@ class CudaBackend final : public Backend {
     }
     const WeightShape shape = shape_of(weight);
     const int planned_rows = deterministic_ ? kFixedOrderRows : std::clamp(in.rows, 8, kStreamedRows);
-    const Product product{in, weight, out, gated,
-                          choose_k_split(shape, planned_rows, queue_.multiprocessors)};
-    if (in.rows <= streamed_rows(weight)) return stream_product(queue(), product);
+    const Product product{in,
+                          weight,
+                          out,
+                          gated,
+                          choose_k_split(shape, planned_rows, queue_.multiprocessors),
+                          std::exchange(next_weight_, {})};
+    if (in.rows <= kStreamedRows) return stream_product(queue(), product);
     tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, queue_.multiprocessors));
   }
 
@@ -254,6 +254,7 @@ class CudaBackend final : public Backend {
   Queue queue_;
   bool deterministic_;
   int rehearsed_rows_ = 0;
+  Matrix next_weight_;
   CublasProduct cublas_;
   UploadRing uploads_;
   std::array<Event, kLiveMarks> marks_;

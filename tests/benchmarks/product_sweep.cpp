@@ -1,7 +1,11 @@
 // Times every way to run a product, in microseconds, beside cuBLASLt. A star marks the engine's choice.
-// Grids read: columns, t if the parts are summed in turn, and w or k if a cluster shares weights or a tile.
+// Grids read: columns, t if the parts are summed in turn, and w, i or k if a cluster shares weights, inputs
+// or a tile.
 
 #include <fmt/core.h>
+
+#include <chrono>
+#include <thread>
 
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/products/products.h"
@@ -52,15 +56,17 @@ class Sweep {
       }
       return fmt::print("\n");
     }
-    if (rows <= 512)
-      time("stream", [&](const Matrix& weight) { stream_product(queue, product(weight, split)); });
-    time("inexact", [&](const Matrix& weight) {
-      layer_.gated ? backend_->gated_linear(in, weight, wide_.first(rows), out_.first(rows))
-                   : backend_->linear(in, weight, out_.first(rows));
-    });
+    if (rows > 256)
+      time("cuBLASLt", [&](const Matrix& weight) {
+        layer_.gated ? backend_->gated_linear(in, weight, wide_.first(rows), out_.first(rows))
+                     : backend_->linear(in, weight, out_.first(rows));
+      });
     const TileGrid chosen = choose_grid(rows, shape, split, queue.multiprocessors);
     for (const TileGrid& grid : possible_grids(rows, split)) {
-      const char* sharing = grid.sharing == Sharing::Weights ? "w" : grid.sharing == Sharing::Tile ? "k" : "";
+      const char* sharing = grid.sharing == Sharing::Weights  ? "w"
+                            : grid.sharing == Sharing::Inputs ? "i"
+                            : grid.sharing == Sharing::Tile   ? "k"
+                                                              : "";
       const bool is_chosen = grid.cols == chosen.cols && grid.sharing == chosen.sharing;
       time(fmt::format("{}{}{}{}", is_chosen ? "*" : "", grid.cols, grid.in_turn ? "t" : "", sharing),
            [&](const Matrix& weight) { tiled_product(queue, product(weight, split), grid); });
@@ -72,6 +78,7 @@ class Sweep {
 
  private:
   void time(const std::string& name, const std::function<void(const Matrix&)>& multiply) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Or the power limit would favour the first.
     multiply(weights_.front());
     const auto all = [&] { std::ranges::for_each(weights_, multiply); };
     const double seconds =

@@ -94,9 +94,9 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
                       .longest_segment = group.longest,
                       .rotations = rotations_,
                       .kv = kv,
-                      .scratch = attention_scratch_,
-                      .next_weight = layer.output});
+                      .scratch = attention_scratch_});
   }
+  backend_->expect_weight(layer.gate_up);
   backend_->linear(attended, layer.output, delta(input.rows));
 }
 

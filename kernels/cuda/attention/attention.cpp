@@ -7,9 +7,11 @@
 namespace gorgon::cuda {
 namespace {
 
-// About what fills the device with a whole tree's queries.
-int fixed_splits(int query_heads) {
-  return std::clamp(static_cast<int>(std::bit_ceil(256U / query_heads)), 4, kMaxAttentionSplits);
+// About what fills the device with a whole tree's queries. Where that takes many, longer runs leave some
+// unused in a short context, since each costs a merge.
+Splits fixed_splits(int query_heads) {
+  const int count = std::clamp(static_cast<int>(std::bit_ceil(256U / query_heads)), 4, kMaxAttentionSplits);
+  return {count, count == kMaxAttentionSplits ? 7 : 6};
 }
 
 }  // namespace
@@ -21,13 +23,13 @@ void attend(const Queue& queue, const AttentionArgs& args, bool deterministic) {
   AttentionParts parts{scratch.values, static_cast<SoftmaxSums*>(scratch.sums),
                        fixed_splits(args.query_heads)};
   // A third of the multiprocessors can nearly saturate the memory, and parts cost a trip through L2.
-  if (3 * span_blocks(queue, args) < queue.multiprocessors && queries * parts.splits <= scratch.parts)
-    parts.count = parts.splits;
+  if (3 * span_blocks(queue, args) < queue.multiprocessors && queries * parts.splits.count <= scratch.parts)
+    parts.count = parts.splits.count;
 
   if (parts.count == 1 && suits_decode_spans(queue, args)) {
     decode_spans(queue, args, parts);
   } else {
-    if (parts.count == 1 && !deterministic) parts.splits = 1;
+    if (parts.count == 1 && !deterministic) parts.splits = {};
     attend_to_spans(queue, args, parts);
   }
   if (args.out.dtype != DType::FP8 || finishes_to_fp8(args, parts))

@@ -10,10 +10,15 @@
 // The host's view of the attention kernels. They keep to the one order of online_softmax.cuh.
 namespace gorgon::cuda {
 
-// Tiles of a context are dealt out to the splits in turn, by absolute position. So splits are balanced
-// though the host knows no length. Their count is a power of two.
 inline constexpr int kAttentionTile = 64;
 inline constexpr int kMaxAttentionSplits = 16;
+
+// Runs of tiles are dealt out to the splits in turn, by absolute position. So splits are balanced though the
+// host knows no length.
+struct Splits {
+  int count = 1;     // A power of two.
+  int run_bits = 6;  // A run has 2^run_bits positions.
+};
 
 struct alignas(8) SoftmaxSums {
   float offset;  // What was taken from every score, in units of log2.
@@ -24,8 +29,9 @@ struct alignas(8) SoftmaxSums {
 struct AttentionParts {
   float* values = nullptr;  // head_dim each.
   SoftmaxSums* sums = nullptr;
-  int splits = 1;
-  int count = 1;  // `splits`, if each has a block of its own; or 1, if a block merges them as it goes.
+  Splits splits;
+  int count =
+      1;  // One for each split, if each has a block of its own; or 1, if a block merges them as it goes.
 
   constexpr int64_t index(const AttentionArgs& args, int row, int head, int part) const {
     return (int64_t{row - args.row_range.begin} * args.query_heads + head) * count + part;

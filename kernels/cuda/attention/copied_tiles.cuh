@@ -17,6 +17,7 @@ class CopiedTiles {
   static constexpr int kAhead = kFp8 || kThreads > kWarpgroup ? 2 : 1;
   static constexpr int kKept = kThreads / kWarpgroup;  // How many of the latest tiles stay valid.
   static constexpr bool kKeepsValues = kKept > 1;      // The tile before's, past the next keys().
+  static constexpr bool kRunsFree = false;             // keys() has block-wide barriers.
   static constexpr int kBuffers = kFp8 ? kAhead : kAhead + kKept;
   static constexpr int kSharedBytes =
       kBuffers * 2 * kStoredBytes + (kFp8 ? kKept * 2 * kWideBytes : 0) + kSwizzleBytes;

@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(kWarps * 32, 3) decode_kernel(const __grid_con
       for (int i = 0; i < 2; ++i) queries[k][i] = pack_pair<half>(dims.at[2 * i], dims.at[2 * i + 1]);
     }
   }
-  const int splits = args.parts.splits;
+  const Splits splits = args.parts.splits;
   attend_to_splits<kHeadDim>(args, segment.pages,
                              static_cast<const Float8*>(kv.data) + kv.key_offset(0, kv_head),
                              TileWalk(visible, warp, kWarps, splits), queries, spans, query_count);
@@ -220,7 +220,7 @@ __global__ void __launch_bounds__(kWarps * 32, 3) decode_kernel(const __grid_con
   for (int query = warp; query < query_count; query += kWarps) {
     SoftmaxSums sums{kMasked, 0};
     Floats<kDims> merged{};
-    for (int split = 0; split < splits; ++split) {
+    for (int split = 0; split < splits.count; ++split) {
       if (first_start_of(visible, split, splits) >= visible.end) continue;
       const MergeFactors factors = merge(sums, SplitResults<kHeadDim>::sums(split, query));
       const Floats<kDims> next =
@@ -247,7 +247,7 @@ bool suits_decode_spans(const Queue& queue, const AttentionArgs& args) {
 
 void decode_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
   const LaunchShape shape{dim3(args.kv.kv_heads, args.segment_range.size()), kWarps * 32,
-                          sizeof(float) * parts.splits * most_queries(args) * args.kv.head_dim};
+                          sizeof(float) * parts.splits.count * most_queries(args) * args.kv.head_dim};
   with_16_bit_type(args.qkv.dtype, [&]<class Element>(Element) {
     with_size_for<64, 128>(args.kv.head_dim, [&](auto head_dim) {
       launch(queue, decode_kernel<Element, head_dim()>, shape, {args, parts, score_scale(args.kv)});

@@ -54,14 +54,15 @@ __device__ __forceinline__ void add_weighted(Floats<kDims>& sum, float weight, c
 }
 
 // One bit for each part that holds a tile of the span. The others may have written nothing.
-__device__ __forceinline__ uint32_t written_parts(Range span, int count) {
-  return __ballot_sync(kWholeWarp,
-                       lane() < count && span.size() > 0 && first_start_of(span, lane(), count) < span.end);
+__device__ __forceinline__ uint32_t written_parts(Range span, Splits parts) {
+  return __ballot_sync(
+      kWholeWarp, lane() < parts.count && span.size() > 0 && first_start_of(span, lane(), parts) < span.end);
 }
 
 // What merge() gives part by part. Each lane brings one part's sums, and works out its factors.
 template <int kDims, int kParts>
-__device__ __forceinline__ SoftmaxSums merge_parts(SoftmaxSums mine, const Floats<kDims> (&parts)[kParts],
+__device__ __forceinline__ SoftmaxSums merge_parts(SoftmaxSums mine, uint32_t written,
+                                                   const Floats<kDims> (&parts)[kParts],
                                                    Floats<kDims>& merged) {
   if constexpr (kParts == 1) {
     merged = parts[0];
@@ -70,28 +71,35 @@ __device__ __forceinline__ SoftmaxSums merge_parts(SoftmaxSums mine, const Float
   SoftmaxSums sums{kMasked, 0};
   float my_offset = kMasked;  // The common one, once this lane's part is in.
   float earlier = 1;
-  uint32_t moves = 0;
+  int moves = 0;
   // No part before one that moves the offset can move it again.
   while (const uint32_t ahead = __ballot_sync(kWholeWarp, mine.offset > sums.offset + kMergeSlack)) {
     const int first = __ffs(static_cast<int>(ahead)) - 1;
     const float carried = follow(sums.offset, __shfl_sync(kWholeWarp, mine.offset, first), kMergeSlack);
     if (lane() == first) earlier = carried;
     if (lane() >= first) my_offset = sums.offset;
-    moves |= 1U << first;
+    ++moves;
   }
-  moves &= moves - 1;  // The first finds nothing to rescale.
   const float later = factor_of(mine.offset, my_offset);
   merged = {};
+  const auto add_all = [&](bool rescales) {
 #pragma unroll
-  for (int part = 0; part < kParts; ++part) {
-    if ((moves >> part & 1) != 0) {
-      const float carried = __shfl_sync(kWholeWarp, earlier, part);
-      merged = merged * carried;
-      sums.total *= carried;
+    for (int part = 0; part < kParts; ++part) {
+      if (part % 4 == 0 && part > 0 && written >> part == 0) break;
+      if (rescales) {
+        const float carried = __shfl_sync(kWholeWarp, earlier, part);
+        merged = merged * carried;
+        sums.total *= carried;
+      }
+      const float factor = __shfl_sync(kWholeWarp, later, part);
+      add_weighted(merged, factor, parts[part]);
+      sums.total = fmaf(__shfl_sync(kWholeWarp, mine.total, part), factor, sums.total);
     }
-    const float factor = __shfl_sync(kWholeWarp, later, part);
-    add_weighted(merged, factor, parts[part]);
-    sums.total = fmaf(__shfl_sync(kWholeWarp, mine.total, part), factor, sums.total);
+  };
+  if (moves > 1) {  // The first finds nothing to rescale.
+    add_all(true);
+  } else {
+    add_all(false);
   }
   return sums;
 }
@@ -156,8 +164,9 @@ __device__ __forceinline__ void store_heads(const Matrix& out, int row, int col,
 }
 
 template <class Element, class Stored, int kDims, int kParts, int kHeads>
-__global__ void __launch_bounds__(kMostWarps * 32, kParts <= 4 && kHeads == 1 ? 2 : 1)
-    finish_kernel(const __grid_constant__ FinishArgs args) {
+__global__ void __maxnreg__(kHeads* kParts == 1 ? 64
+                            : kParts == 4       ? 80
+                                          : 128) finish_kernel(const __grid_constant__ FinishArgs args) {
   using StoredPack = Pack<Stored, kDims>;
   constexpr int kHeadDim = 32 * kDims;
   release_next_kernel();
@@ -170,12 +179,12 @@ __global__ void __launch_bounds__(kMostWarps * 32, kParts <= 4 && kHeads == 1 ? 
   const RowInfo& info = attention.rows[row];
   const int tail = settled(info.tail_count);
   const bool has_sinks = settled(info.sink_count) > 0;
-  const uint32_t written = written_parts(info.span, args.parts.count);
+  const uint32_t written = written_parts(info.span, {args.parts.count, args.parts.splits.run_bits});
   const Stored* keys =
       settled(static_cast<const Stored*>(kv.data) +
               kv.key_offset(0, first_head / (attention.query_heads / kv.kv_heads)) + lane() * kDims);
   const auto my_tail_vector =
-      settled(static_cast<uint32_t>(lane() < tail ? kv.key_offset(info.tail[lane()], 0) / kHeadDim : 0));
+      settled(static_cast<uint32_t>(kv.key_offset(info.tail[lane() % kMaxStepTokens], 0) / kHeadDim));
   const int64_t first_part = args.parts.index(attention, row, first_head, 0);
   const int my_part = kParts == 1 ? 0 : lane();
   const SoftmaxSums* my_sums = settled(args.parts.sums + first_part + my_part);
@@ -208,6 +217,9 @@ __global__ void __launch_bounds__(kMostWarps * 32, kParts <= 4 && kHeads == 1 ? 
     tail_values[i] = StoredPack::load(key + kv.value_distance());
   }
 
+  float weights[kHeads];
+  float totals[kHeads];
+  Floats<kDims> results[kHeads];
 #pragma unroll
   for (int head = 0; head < kHeads; ++head) {
     const Floats<kDims> query = heads[head].floats();
@@ -216,20 +228,26 @@ __global__ void __launch_bounds__(kMostWarps * 32, kParts <= 4 && kHeads == 1 ? 
     for (int i = 0; i < kMaxStepTokens; ++i) products[i] = dot(query, tail_keys[i].floats());
     const float product = sum_eight(products);
     const float score = lane() / 4 < tail ? product * args.score_scale : kMasked;
-    Floats<kDims> sum;
-    SoftmaxSums sums = merge_parts(part_sums[head], parts[head], sum);
-    if (has_sinks) add_sinks(args, info, keys, query, sums, sum);
+    SoftmaxSums sums = merge_parts(part_sums[head], written, parts[head], results[head]);
+    if (has_sinks) add_sinks(args, info, keys, query, sums, results[head]);
 
     const float largest = fmaxf(sums.offset, over_tail(score, FloatMax{}));
-    const float weight = factor_of(score, largest);
     const float carried = factor_of(sums.offset, largest);
-    const float total = fmaf(sums.total, carried, over_tail(weight, Sum{}));
-    sum = sum * carried;
-#pragma unroll
-    for (int i = 0; i < kMaxStepTokens; ++i)
-      add_weighted(sum, __shfl_sync(kWholeWarp, weight, 4 * i), tail_values[i].floats());
-    heads[head] = Pack<Element, kDims>::from(sum * (total == 0 ? 0 : kv.value_scale * reciprocal(total)));
+    weights[head] = factor_of(score, largest);
+    totals[head] = fmaf(sums.total, carried, over_tail(weights[head], Sum{}));
+    results[head] = results[head] * carried;
   }
+#pragma unroll
+  for (int i = 0; i < kMaxStepTokens; ++i) {
+    const Floats<kDims> value = tail_values[i].floats();
+#pragma unroll
+    for (int head = 0; head < kHeads; ++head)
+      add_weighted(results[head], __shfl_sync(kWholeWarp, weights[head], 4 * i), value);
+  }
+#pragma unroll
+  for (int head = 0; head < kHeads; ++head)
+    heads[head] = Pack<Element, kDims>::from(
+        results[head] * (totals[head] == 0 ? 0 : kv.value_scale * reciprocal(totals[head])));
   store_heads(attention.out, row, col, heads);
 }
 

@@ -26,27 +26,29 @@ struct Cover {
 };
 
 // Where a split's first tile begins that does not lie before `visible`.
-__device__ __forceinline__ int first_start_of(Range visible, int split, int splits) {
-  const int lowest = visible.end == 0 ? 0 : visible.begin / kAttentionTile;
-  return (lowest + ((split - lowest) & (splits - 1))) * kAttentionTile;
+__device__ __forceinline__ int first_start_of(Range visible, int split, Splits splits) {
+  const int lowest = visible.end == 0 ? 0 : visible.begin & -kAttentionTile;
+  const int run = lowest >> splits.run_bits;
+  return max(lowest, (run + ((split - run) & (splits.count - 1))) << splits.run_bits);
 }
 
 // The visible tiles of every `stride`th split from `first` on, split by split.
 class TileWalk {
  public:
-  __device__ TileWalk(Range visible, int first, int stride, int splits)
+  __device__ TileWalk(Range visible, int first, int stride, Splits splits)
       : visible_(visible), stride_(stride), splits_(splits), split_(first - stride) {
     next_split();
   }
 
-  __device__ bool done() const { return split_ >= splits_; }
+  __device__ bool done() const { return split_ >= splits_.count; }
   __device__ int start() const { return start_; }
   __device__ int split() const { return split_; }
   __device__ Range visible() const { return visible_; }
 
   // Returns whether that ended a split.
   __device__ __forceinline__ bool advance() {
-    start_ += splits_ * kAttentionTile;
+    start_ += kAttentionTile;
+    if ((start_ & ((1 << splits_.run_bits) - 1)) == 0) start_ += (splits_.count - 1) << splits_.run_bits;
     if (start_ < visible_.end) return false;
     next_split();
     return true;
@@ -62,7 +64,7 @@ class TileWalk {
 
   Range visible_;
   int stride_;
-  int splits_;
+  Splits splits_;
   int split_;
   int start_ = 0;
 };

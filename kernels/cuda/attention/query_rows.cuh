@@ -35,13 +35,17 @@ class QueryRows {
     for (int i = 0; i < kHeadDim / 2; ++i) merged[i] = fmaf(sums[i], factors_[i / 2 % 2].later, merged[i]);
   }
 
+  // What all of the warp's queries see.
+  __device__ __forceinline__ Range common_span() const {
+    return {__reduce_max_sync(kWholeWarp, max(spans[0].begin, spans[1].begin)),
+            __reduce_min_sync(kWholeWarp, min(spans[0].end, spans[1].end))};
+  }
+
   // Turns the scores of the first kSides queries into weights.
   template <int kSides>
-  __device__ __forceinline__ void weigh_tile(Scores& scores, int start, float scale) {
+  __device__ __forceinline__ void weigh_tile(Scores& scores, int start, bool masks, float scale) {
     const auto score = [&](int side, int i) -> float& { return scores[i / 2 * 4 + 2 * side + i % 2]; };
-    const int end = start + kAttentionTile;
-    if (__any_sync(kWholeWarp,
-                   start < max(spans[0].begin, spans[1].begin) || end > min(spans[0].end, spans[1].end))) {
+    if (masks) {
 #pragma unroll
       for (int side = 0; side < kSides; ++side) {
         const int first = start + static_cast<int>(threadIdx.x) % 4 * 2;

@@ -5,7 +5,6 @@
 #include "kernels/cuda/attention/copied_tiles.cuh"
 #include "kernels/cuda/attention/mapped_tiles.cuh"
 #include "kernels/cuda/attention/query_rows.cuh"
-#include "kernels/cuda/products/products.h"
 #include "kernels/cuda/tensor_map.h"
 
 // Flash attention over each row's span. A block's queries are rows of one segment times the heads
@@ -14,18 +13,15 @@ namespace gorgon::cuda {
 namespace {
 
 constexpr int kWarpgroupQueries = 64;
-constexpr int kPrefetchBytes = 256;
-constexpr int kPrefetchRounds = 6;  // About half of L2.
 
 struct SpanArgs {
   CUtensorMap kv_map;
-  int stages;
+  int stages;  // Of MappedTiles. 0: the tiles are copied.
   AttentionArgs attention;
   AttentionParts parts;
   int group;               // Query heads for each KV head.
   int blocks_per_segment;  // 0: segments differ too much in length, and blocks search for theirs.
   float score_scale;       // To units of log2.
-  int prefetch_share;      // Bytes of the next weight for each thread of a first warpgroup.
 };
 
 // One of a thread's two queries.
@@ -104,20 +100,6 @@ __device__ __forceinline__ void write_parts(const SpanArgs& args, const Query (&
   }
 }
 
-// A wide tree keeps the tensor cores busy and memory idle, and leaves the next product no room to start
-// beside it. So each tile brings an evenly spread part of that product's weight into L2.
-__device__ __forceinline__ void prefetch_next_weight(const SpanArgs& args, int round) {
-  if (threadIdx.x >= kWarpgroup || round >= kPrefetchRounds ||
-      (round + 1) * kPrefetchBytes > args.prefetch_share)
-    return;
-  const uint32_t thread = (blockIdx.y * gridDim.x + blockIdx.x) * kWarpgroup + threadIdx.x;
-  const std::byte* piece =
-      args.attention.next_weight.row(0) + size_t{thread} * args.prefetch_share + round * kPrefetchBytes;
-#pragma unroll
-  for (int offset = 0; offset < kPrefetchBytes; offset += 64)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(piece + offset));
-}
-
 // Each round starts one tile's scores and the tile before's values, so that the softmax runs under the
 // latter. `sides` is how many of a thread's queries exist somewhere in its warp.
 template <int kWarpgroups, class Element, int kHeadDim, class Tiles>
@@ -132,71 +114,97 @@ __device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& til
     for (int i = 0; i < 16; ++i) weights[i / 4][i % 4] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
     settle_operands(sums, weights);
   };
+  const Range common = rows.common_span();
+  int start = 0;
+  bool masks = false;
+  bool ends_split = false;
+  // While the products run, there is time for this.
+  const auto look_ahead = [&] {
+    tiles.request();
+    start = walk.start();
+    masks = start < common.begin || start + kAttentionTile > common.end;
+    ends_split = walk.advance();
+  };
   const auto weigh = [&] {
     tiles.release_keys();
     // In plain decoding most of a block holds no query. Those scores are zeros, and can stay so.
     if (kWarpgroups > 1 || sides == 2) {
-      rows.template weigh_tile<2>(scores, walk.start(), args.score_scale);
+      rows.template weigh_tile<2>(scores, start, masks, args.score_scale);
     } else if (sides == 1) {
-      rows.template weigh_tile<1>(scores, walk.start(), args.score_scale);
+      rows.template weigh_tile<1>(scores, start, masks, args.score_scale);
     }
   };
   multiply_keys<Element>(scores, queries, tiles.keys());
-  tiles.request();
-  int round = 0;
-  if (kWarpgroups > 1) prefetch_next_weight(args, round++);
+  look_ahead();
   await_tile_products<0>(scores);
   weigh();
   pack_weights();
 
+  // Ping-pong: the warpgroups take turns with the tensor cores, so one's softmax runs under the other's
+  // products.
+  constexpr bool kTakesTurns = kWarpgroups > 1 && Tiles::kRunsFree;
+  const int warpgroup = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
+  if (kTakesTurns && warpgroup == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
   bool accumulates = false;
-  const auto start_values = [&] { multiply_values<Element>(sums, weights, tiles.values(), accumulates); };
-  while (true) {
-    const bool ends_split = walk.advance();
-    if (walk.done()) break;
+  while (!walk.done()) {
     if constexpr (Tiles::kKeepsValues) {
-      multiply_keys<Element>(scores, queries, tiles.keys());
-      start_values();
+      const uint32_t keys = tiles.keys();
+      if (kTakesTurns) asm volatile("bar.sync %0, 256;" ::"r"(1 + warpgroup) : "memory");
+      multiply_keys<Element>(scores, queries, keys);
+      multiply_values<Element>(sums, weights, tiles.values(), accumulates);
+      if (kTakesTurns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - warpgroup) : "memory");
     } else {
-      start_values();
+      multiply_values<Element>(sums, weights, tiles.values(), accumulates);
       await_tile_products<0>(sums);
       multiply_keys<Element>(scores, queries, tiles.keys());
     }
-    tiles.request();
-    if (kWarpgroups > 1 && args.prefetch_share > 0) prefetch_next_weight(args, round++);
-    if (ends_split) rows.end_split();
+    accumulates = !ends_split;
+    if (!accumulates) rows.end_split();
+    look_ahead();
     await_tile_products<Tiles::kKeepsValues ? 1 : 0>(scores);
     weigh();
     rows.settle();
     // A wait in each branch, since ptxas would move a common one up, ahead of the softmax.
-    if (ends_split) {
-      await_tile_products<0>(sums);
-      tiles.release_values();
-      rows.merge_split(merged, sums);
-    } else {
+    if (accumulates) {
       await_tile_products<0>(sums);
       tiles.release_values();
       rows.rescale(sums);
+    } else {
+      await_tile_products<0>(sums);
+      tiles.release_values();
+      rows.merge_split(merged, sums);
     }
-    accumulates = !ends_split;
     pack_weights();
   }
-  start_values();
-  if (kWarpgroups > 1) prefetch_next_weight(args, round++);
+  multiply_values<Element>(sums, weights, tiles.values(), accumulates);
   rows.end_split();
   await_tile_products<0>(sums);
   rows.merge_split(merged, sums);
-  if (kWarpgroups > 1) prefetch_next_weight(args, round);
+}
+
+// What any thread's queries see. It is a block-wide barrier.
+template <int kThreads>
+__device__ __forceinline__ Range seen_by_block(Range mine) {
+  __shared__ int2 warps[kThreads / 32];
+  const auto cover = [](int2 ends) {
+    return int2{__reduce_min_sync(kWholeWarp, ends.x), __reduce_max_sync(kWholeWarp, ends.y)};
+  };
+  const int2 own = cover({mine.begin, mine.end});
+  if (threadIdx.x % 32 == 0 && threadIdx.x < kThreads) warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  const int2 all = cover(warps[threadIdx.x % (kThreads / 32)]);
+  return {all.x, all.y};
 }
 
 template <class Element, int kHeadDim, int kWarpgroups, bool kFp8>
-__global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 2 : 1)
+__global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWarpgroup,
+                                  kWarpgroups == 1 ? 2 : 1)
     span_kernel(const __grid_constant__ SpanArgs args) {
   constexpr int kThreads = kWarpgroups * kWarpgroup;
   release_next_kernel();
 #if GORGON_WGMMA
   if constexpr (!kFp8) {
-    if (threadIdx.x == kThreads - 1) prefetch_map(args.kv_map);
+    if (threadIdx.x == kThreads) prefetch_map(args.kv_map);
     MappedTiles<kHeadDim, kThreads>::init_signals();
   }
 #endif
@@ -206,49 +214,62 @@ __global__ void __launch_bounds__(kWarpgroups* kWarpgroup, kWarpgroups == 1 ? 2 
   const BlockPlace place = place_block(args, kWarpgroups * kWarpgroupQueries);
   const int warp_first = place.first_query + static_cast<int>(threadIdx.x) / 32 * 16;
   const int query_count = place.segment.rows * args.group;
+  const auto query_of = [&](int side) {
+    const int index = warp_first + static_cast<int>(threadIdx.x) % 32 / 4 + 8 * side;
+    if (index >= query_count || threadIdx.x >= kThreads) return Query{};
+    return Query{place.segment.first_row + index / args.group, kv_head * args.group + index % args.group};
+  };
 
   QueryRows<kHeadDim> rows;
-  Query queries[2];
+  const Query queries[2] = {query_of(0), query_of(1)};
   Range visible{INT_MAX, 0};
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    const int index = warp_first + static_cast<int>(threadIdx.x) % 32 / 4 + 8 * side;
-    if (index >= query_count) continue;
-    queries[side] = {place.segment.first_row + index / args.group, kv_head * args.group + index % args.group};
+    if (queries[side].row < 0) continue;
     rows.spans[side] = attention.rows[queries[side].row].span;
     if (rows.spans[side].size() > 0) visible = Cover{}(visible, rows.spans[side]);
   }
-  visible = BlockTeam<kThreads>::reduce(visible, Cover{});
-  // Known to be the same in a warp, all that follows from it can live in uniform registers.
-  visible = {__shfl_sync(kWholeWarp, visible.begin, 0), __shfl_sync(kWholeWarp, visible.end, 0)};
+  visible = seen_by_block<kThreads>(visible);
   const TileWalk walk(visible, part, args.parts.count, args.parts.splits);
   if (walk.done()) {
     if (blockIdx.x == 0 && blockIdx.y == 0) await_earlier_kernels();
     return;
   }
 
-  auto tiles = [&] {
+  const auto attend = [&](auto& tiles) {
+    await_earlier_kernels();
+    Fragment fragments[kHeadDim / 16];
+    load_queries<Element, kHeadDim, kFp8>(attention.qkv, queries, fragments);
+    const int sides = __shfl_sync(kWholeWarp,
+                                  warp_first + 8 < query_count ? 2
+                                  : warp_first < query_count   ? 1
+                                                               : 0,
+                                  0);
+    float merged[kHeadDim / 2] = {};
+    attend_to_tiles<kWarpgroups, Element>(args, tiles, walk, fragments, sides, rows, merged);
+    write_parts(args, queries, part, rows, merged);
+  };
+  const bool reads_new_kv = visible.end > place.segment.kv_length;
 #if GORGON_WGMMA
-    if constexpr (!kFp8) {
-      return MappedTiles<kHeadDim, kThreads>(args.kv_map, args.stages, attention.kv.kv_heads, kv_head,
-                                             place.segment.pages, walk);
-    } else
+  if constexpr (!kFp8) {
+    MappedTiles<kHeadDim, kThreads> tiles(args.stages);
+    if (__shfl_sync(kWholeWarp, threadIdx.x, 0) >= kThreads) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+      if (reads_new_kv) await_earlier_kernels();
+      if (threadIdx.x % 32 == 0)
+        tiles.fetch(args.kv_map, attention.kv.kv_heads, kv_head, place.segment.pages, walk);
+    } else {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kWarpgroups == 1 ? 232 : 240));
+      attend(tiles);
+    }
+  } else
 #endif
-      return CopiedTiles<kHeadDim, kThreads, kFp8>(attention.kv, kv_head, place.segment.pages, walk);
-  }();
-  if (visible.end > place.segment.kv_length) await_earlier_kernels();
-  tiles.start();
-  await_earlier_kernels();
-  Fragment fragments[kHeadDim / 16];
-  load_queries<Element, kHeadDim, kFp8>(attention.qkv, queries, fragments);
-  const int sides = __shfl_sync(kWholeWarp,
-                                warp_first + 8 < query_count ? 2
-                                : warp_first < query_count   ? 1
-                                                             : 0,
-                                0);
-  float merged[kHeadDim / 2] = {};
-  attend_to_tiles<kWarpgroups, Element>(args, tiles, walk, fragments, sides, rows, merged);
-  write_parts(args, queries, part, rows, merged);
+  {
+    CopiedTiles<kHeadDim, kThreads, kFp8> tiles(attention.kv, kv_head, place.segment.pages, walk);
+    if (reads_new_kv) await_earlier_kernels();
+    tiles.start();
+    attend(tiles);
+  }
 }
 
 struct Blocking {
@@ -262,7 +283,7 @@ Blocking choose_blocking(const Queue& queue, const AttentionArgs& args) {
   const int group = args.query_heads / args.kv.kv_heads;
   // Two warpgroups halve the KV traffic from L2, which otherwise bounds long prompts and wide trees.
   // But they also halve the blocks, of which a small step has too few.
-  const bool fills_device = args.row_range.size() * args.query_heads >= 16 * kWarpgroupQueries;
+  const bool fills_device = args.row_range.size() * args.query_heads >= 8 * kWarpgroupQueries;
   // Some cards before Hopper have too little shared memory.
   const bool fits = queue.shared_bytes > CopiedTiles<128, 2 * kWarpgroup, false>::kSharedBytes;
   const int warpgroups = fills_device && fits && args.longest_segment * group > kWarpgroupQueries ? 2 : 1;
@@ -283,8 +304,8 @@ void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& bloc
       constexpr int kThreads = kWarpgroups * kWarpgroup;
       const size_t shared_bytes = args.stages > 0 ? mapped_tiles_bytes(kHeadDim, args.stages)
                                                   : CopiedTiles<kHeadDim, kThreads, kFp8>::kSharedBytes;
-      launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8>, {blocks, kThreads, shared_bytes},
-             args);
+      launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8>,
+             {blocks, kThreads + (args.stages > 0 ? kWarpgroup : 0), shared_bytes}, args);
     });
   });
 }
@@ -303,21 +324,18 @@ int span_blocks(const Queue& queue, const AttentionArgs& args) {
 
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
   const Blocking blocking = choose_blocking(queue, args);
-  const size_t threads = size_t{kWarpgroup} * args.kv.kv_heads * parts.count * blocking.blocks;
-  const size_t streamed =
-      args.qkv.rows <= kStreamedRows ? args.next_weight.rows * args.next_weight.row_bytes() : 0;
   const bool mapped = queue.hopper && args.kv.dtype != DType::FP8;
   // Every key and value is a row. Page ids are in range, so the count need not be known.
   const Matrix vectors{args.kv.data, args.kv.dtype, INT_MAX, args.kv.head_dim, args.kv.head_dim};
   const SpanArgs span_args{
       mapped ? map_row_groups(vectors, kPageTokens, args.kv.head_dim / kPanelDims) : CUtensorMap{},
       mapped ? kv_stages(blocking, parts, args.kv.head_dim) : 0,
+
       args,
       parts,
       blocking.group,
       blocking.blocks_per_segment,
-      score_scale(args.kv),
-      static_cast<int>(streamed / threads / kPrefetchBytes) * kPrefetchBytes};
+      score_scale(args.kv)};
   if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
   with_16_bit_type(args.kv.dtype,
                    [&]<class Element>(Element) { launch_spans<Element, false>(queue, span_args, blocking); });

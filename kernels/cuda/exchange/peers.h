@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,6 +21,9 @@ inline constexpr int kOneHopBuffers = 3;
 inline constexpr int kMailBytes = 16 << 10;  // What a block sends to each peer between two barriers.
 // An inbox is full of this until data arrives. As two 16-bit values it is NaNs, so no finite sum needs it.
 inline constexpr uint32_t kNotArrived = 0xFFFFFFFFU;
+
+// A constant for each kernel, which spares it a register pair for every rank.
+constexpr int inbox_row_bytes(int packs_per_thread) { return packs_per_thread * 8192; }
 
 // In host memory that the device can reach.
 struct PeerAlarm {
@@ -49,13 +54,13 @@ struct PeerLayout {
 
   static constexpr PeerLayout of(int ranks, int rows, int width, int multiprocessors) {
     PeerLayout layout{rows, static_cast<int>(2 * padded_stride(width, DType::BF16))};
-    layout.blocks = multiprocessors < kMaxPeerBlocks ? multiprocessors : kMaxPeerBlocks;
+    layout.blocks = std::min(multiprocessors, kMaxPeerBlocks);
     // One hop sends every row to every peer, which beyond 64 such messages costs more than a second hop.
-    const int worthwhile = kMaxOneHopRows / (ranks - 1);
-    layout.one_hop_rows = worthwhile < layout.blocks / 2 ? worthwhile : layout.blocks / 2;
+    layout.one_hop_rows = std::min(kMaxOneHopRows / (ranks - 1), layout.blocks / 2);
     const size_t row_bytes = layout.row_bytes;
     layout.inbox = round_up<size_t>(sizeof(PeerSignals), 256);
-    layout.mail = layout.inbox + row_bytes * kOneHopBuffers * layout.one_hop_rows * ranks;
+    layout.mail = layout.inbox + std::bit_ceil(std::max<size_t>(row_bytes, inbox_row_bytes(1))) *
+                                     kOneHopBuffers * layout.one_hop_rows * ranks;
     layout.delta = layout.mail + size_t{2} * layout.blocks * ranks * kMailBytes;
     layout.outbox = layout.delta + row_bytes * round_up(rows, kRowCountAlignment);
     layout.scales = layout.outbox + row_bytes * rows;

@@ -9,6 +9,7 @@ namespace gorgon::cuda {
 namespace {
 
 constexpr int kRanksAtOnce = 8;
+static_assert(inbox_row_bytes(1) == kRowThreads * sizeof(uint4));
 
 struct SumArgs {
   Peers peers;
@@ -23,40 +24,66 @@ __device__ __forceinline__ bool has_arrived(const uint4& part) {
   return max(max(part.x, part.y), max(part.z, part.w)) != kNotArrived;
 }
 
-// One pack's sum over the ranks. With kPolls, the data is its own flag.
-template <class Element, bool kPolls, class PlaceOf>
-__device__ __forceinline__ Pack<Element, kPack> sum_over_ranks(const Peers& peers, PlaceOf place_of) {
+template <class Element>
+__device__ __forceinline__ void add_part(Eight& sum, const uint4& packed) {
+  const Eight part = Pack<Element, kPack>{{packed}}.floats();
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) sum.at[i] += part.at[i];
+}
+
+// Calls body(i) for the ranks first + i that exist, up to kCount of them.
+template <int kCount, class Body>
+__device__ __forceinline__ void for_ranks(const Peers& peers, int first, Body body) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (first + i < peers.size) body(i);
+  }
+}
+
+// The sum of the pack at this place in every rank's memory.
+template <class Element>
+__device__ __forceinline__ Pack<Element, kPack> fetch_sum(const Peers& peers, size_t offset) {
   Eight sum{};
   for (int first = 0; first < peers.size; first += kRanksAtOnce) {
-    const auto each = [&](auto body) {
-#pragma unroll
-      for (int i = 0; i < kRanksAtOnce; ++i) {
-        if (first + i < peers.size) body(i);
-      }
-    };
     uint4 parts[kRanksAtOnce];
+    for_ranks<kRanksAtOnce>(peers, first, [&](int i) {
+      parts[i] = load_fresh(reinterpret_cast<const uint4*>(peers.memory[first + i] + offset));
+    });
+    for_ranks<kRanksAtOnce>(peers, first, [&](int i) { add_part<Element>(sum, parts[i]); });
+  }
+  return Pack<Element, kPack>::from(sum);
+}
+
+// The sums of this thread's packs, once every rank's have arrived. The data is its own flag.
+template <class Element, int kPacks>
+__device__ __forceinline__ void await_sums(const Peers& peers, const std::byte* inbox, int cols,
+                                           Eight (&sums)[kPacks]) {
+  constexpr int kAtOnce = kPacks <= 2 ? kRanksAtOnce : 2;
+  for (int first = 0; first < peers.size; first += kAtOnce, inbox += kAtOnce * inbox_row_bytes(kPacks)) {
+    const auto each = [&](auto body) {
+      for_ranks<kAtOnce>(peers, first, [&](int i) {
+        for_each_pack<kPacks>(cols, [&](int slot, int col) { body(i, slot, col); });
+      });
+    };
+    uint4 parts[kAtOnce][kPacks];
     Patience patience;
     int missing;
     do {
       missing = -1;
-      each([&](int i) { parts[i] = load_fresh(reinterpret_cast<const uint4*>(place_of(first + i))); });
-      each([&](int i) {
-        if (kPolls && first + i != peers.rank && !has_arrived(parts[i])) missing = first + i;
+      each([&](int i, int slot, int col) {
+        parts[i][slot] =
+            load_fresh(reinterpret_cast<const uint4*>(inbox + i * inbox_row_bytes(kPacks) + 2 * col));
       });
+      each([&](int i, int slot, int) { missing = has_arrived(parts[i][slot]) ? missing : first + i; });
     } while (missing >= 0 && !patience.ends(peers, missing));
-    each([&](int i) {
-      const Eight part = Pack<Element, kPack>{{parts[i]}}.floats();
-#pragma unroll
-      for (int j = 0; j < kPack; ++j) sum.at[j] += part.at[j];
-    });
+    each([&](int i, int slot, int) { add_part<Element>(sums[slot], parts[i][slot]); });
   }
-  return Pack<Element, kPack>::from(sum);
 }
 
 template <int kPacks>
 __device__ __forceinline__ void prefetch_weights(const NormArgs& norm) {
   for_each_pack<kPacks>(norm.out.cols, [&](int, int col) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.weight + col));
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(norm.weight + col));
   });
 }
 
@@ -64,59 +91,53 @@ __device__ __forceinline__ void prefetch_weights(const NormArgs& norm) {
 // A row's calls take three buffers in turn, and each empties the one before: no peer can write to that until
 // it has had this rank's next message.
 template <class Element, int kPacks>
-__global__ void __maxnreg__(kPacks <= 2 ? 96 : 128) one_hop_kernel(const __grid_constant__ SumArgs args) {
+__global__ void __launch_bounds__(kRowThreads, 1) one_hop_kernel(const __grid_constant__ SumArgs args) {
+  constexpr int kRowBytes = inbox_row_bytes(kPacks);
   release_next_kernel();
   const Peers& peers = args.peers;
   const NormArgs& norm = args.norm;
   const int peer = static_cast<int>(blockIdx.x);
   const int row = static_cast<int>(blockIdx.y);
   const int cols = norm.out.cols;
+  const auto inbox = [&](int rank, uint32_t buffer) {
+    return peers.memory[rank] + peers.layout.inbox +
+           (buffer * peers.layout.one_hop_rows + row) * peers.size * kRowBytes;
+  };
   if (peer == peers.rank) prefetch_weights<kPacks>(norm);
   await_earlier_kernels();
 
   const int source = args.source_of(row);
-  const std::byte* own = norm.delta.row(source);
+  uint4 own[kPacks];
+  for_each_pack<kPacks>(cols,
+                        [&](int slot, int col) { own[slot] = norm.delta.row<uint4>(source)[col / kPack]; });
   uint32_t& next_turn = signals_of(peers, peers.rank).turns[row][peer];
-  const uint32_t turn = load_fresh(&next_turn);
-  const auto inbox = [&](int rank, uint32_t buffer) {
-    const PeerLayout& layout = peers.layout;
-    return peers.memory[rank] + layout.inbox +
-           (buffer * layout.one_hop_rows + row) * peers.size * layout.row_bytes;
-  };
-
-  if (peer != peers.rank) {
-    uint4 parts[kPacks];
-    for_each_pack<kPacks>(
-        cols, [&](int slot, int col) { parts[slot] = *reinterpret_cast<const uint4*>(own + 2 * col); });
-    std::byte* target = inbox(peer, turn) + peers.rank * peers.layout.row_bytes;
-    for_each_pack<kPacks>(cols, [&](int slot, int col) {
-      const auto sendable = [](uint32_t word) { return min(word, kNotArrived - 1); };  // Still two NaNs.
-      const uint4 part = parts[slot];
-      asm volatile("st.volatile.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(target + 2 * col),
-                   "r"(sendable(part.x)), "r"(sendable(part.y)), "r"(sendable(part.z)), "r"(sendable(part.w))
-                   : "memory");
-    });
-    std::byte* used =
-        inbox(peers.rank, (turn + kOneHopBuffers - 1) % kOneHopBuffers) + peer * peers.layout.row_bytes;
-    for_each_pack<kPacks>(cols, [&](int, int col) {
-      store_at(used + 2 * col, uint4{kNotArrived, kNotArrived, kNotArrived, kNotArrived});
-    });
-    __syncthreads();
-  } else {
-    RowNorm<Element, kPacks> result(norm);
-    result.load_residual(source);
-    const std::byte* arrivals = inbox(peers.rank, turn);
-    for_each_pack<kPacks>(cols, [&](int slot, int col) {
-      result.add(slot, sum_over_ranks<Element, true>(peers, [&](int rank) {
-                   return (rank == peers.rank ? own : arrivals + rank * peers.layout.row_bytes) + 2 * col;
-                 }));
-    });
-    result.load_weights();
-    result.finish(
-        source, [&](int offset, const auto& value) { store_at(norm.out.row(row) + offset, value); },
-        [&](float scale) { norm.out.scales[row] = scale; });
-  }
+  const uint32_t turn = next_turn;
+  std::byte* target = inbox(peer, turn) + peers.rank * kRowBytes;
+  for_each_pack<kPacks>(cols, [&](int slot, int col) {
+    const auto sendable = [](uint32_t word) { return min(word, kNotArrived - 1); };  // Still two NaNs.
+    const uint4 part = own[slot];
+    asm volatile("st.volatile.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(target + 2 * col),
+                 "r"(sendable(part.x)), "r"(sendable(part.y)), "r"(sendable(part.z)), "r"(sendable(part.w))
+                 : "memory");
+  });
+  std::byte* used = inbox(peers.rank, (turn + kOneHopBuffers - 1) % kOneHopBuffers) + peer * kRowBytes;
+  for_each_pack<kPacks>(cols, [&](int, int col) {
+    store_at(used + 2 * col, uint4{kNotArrived, kNotArrived, kNotArrived, kNotArrived});
+  });
+  __syncthreads();
   if (threadIdx.x == 0) next_turn = (turn + 1) % kOneHopBuffers;
+  if (peer != peers.rank) return;
+
+  RowNorm<Element, kPacks> result(norm);
+  result.load_residual(source);
+  Eight sums[kPacks] = {};
+  await_sums<Element>(peers, inbox(peers.rank, turn), cols, sums);
+  result.load_weights();
+  for_each_pack<kPacks>(cols,
+                        [&](int slot, int) { result.add(slot, Pack<Element, kPack>::from(sums[slot])); });
+  result.finish(
+      source, [&](int offset, const auto& value) { store_at(norm.out.row(row) + offset, value); },
+      [&](float scale) { norm.out.scales[row] = scale; });
 }
 
 // Fetches a row from every rank, and leaves its result in every rank's outbox.
@@ -125,8 +146,7 @@ __device__ __forceinline__ void serve_row(const SumArgs& args, int row, int sour
   const Peers& peers = args.peers;
   const PeerLayout& layout = peers.layout;
   const auto sum_at = [&](int col) {
-    const size_t offset = layout.delta + static_cast<size_t>(source) * layout.row_bytes + 2 * col;
-    return sum_over_ranks<Element, false>(peers, [&](int rank) { return peers.memory[rank] + offset; });
+    return fetch_sum<Element>(peers, layout.delta + static_cast<size_t>(source) * layout.row_bytes + 2 * col);
   };
   const auto store_everywhere = [&](size_t offset, const auto& value) {
     for (int rank = 0; rank < peers.size; ++rank) store_at(peers.memory[rank] + offset, value);

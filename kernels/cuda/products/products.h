@@ -14,13 +14,14 @@ struct Product {
   Matrix out;
   bool gated = false;  // `out` is half as wide, and 16-bit.
   KSplit split;
+  Matrix next_weight = {};  // A hint: worth bringing into L2 while this product waits.
 };
 
 inline WeightShape shape_of(const Matrix& weight) {
   return {weight.rows, weight.cols * size_of(weight.dtype)};
 }
 
-// Rows that the streaming product takes in one pass over the weights.
+// The most rows that the streaming product takes.
 inline constexpr int kStreamedRows = 64;
 
 void stream_product(const Queue& queue, const Product& product);

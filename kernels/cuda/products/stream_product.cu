@@ -13,12 +13,23 @@ namespace {
 constexpr int kFetchingThreads = 64;
 constexpr int kStepLines = kProductStepBytes / kLineBytes;
 
+constexpr int kPrefetchPieceBytes = 1024;
+constexpr int kMostPrefetchPieces = 12 << 10;  // More only holds up the small kernels' loads.
+
+// Evenly spread pieces of a later product's weight, to bring into L2.
+struct WeightPrefetch {
+  const std::byte* first = nullptr;
+  int pieces = 0;
+  int stride = 0;
+};
+
 struct ProductArgs {
   CUtensorMap weight_map;
   CUtensorMap input_map;
   ProductTiling tiling;
   Range steps[kMaxProductSplit];  // Of each block in a cluster.
   ProductTarget target;
+  WeightPrefetch prefetch;
 };
 
 #if GORGON_WGMMA
@@ -82,6 +93,22 @@ class ProductBlock {
         next.advance(tiling_.weight_stages);
       }
     }
+    if (args_.prefetch.pieces == 0) return;
+    const int last = (next.stage == 0 ? tiling_.weight_stages : next.stage) - 1;
+    const int parity = next.stage == 0 ? next.parity ^ 1 : next.parity;
+    signals_.weight_full[last].wait(parity);
+    prefetch_until(signals_.weight_free[last], parity);
+  }
+
+  // A product whose weights fit its ring has them long before its inputs, and memory would stand idle.
+  __device__ void prefetch_until(Barrier& done, int parity) const {
+    const WeightPrefetch& prefetch = args_.prefetch;
+    for (int piece = static_cast<int>(blockIdx.x); piece < prefetch.pieces && !done.has_passed(parity);
+         piece += tiling_.blocks) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(prefetch.first +
+                                                                      int64_t{piece} * prefetch.stride),
+                   "n"(kPrefetchPieceBytes));
+    }
   }
 
   __device__ void fetch_inputs() const {
@@ -97,7 +124,7 @@ class ProductBlock {
 #pragma unroll
         for (int line = 0; line < kStepLines; ++line) {
           copy_box(input_stage(next.stage) + line * kRows * kLineBytes, args_.input_map,
-                   int2{step * kProductStepBytes + line * kLineBytes, first_input()}, full, policy);
+                   int2{step * kProductStepBytes + line * kLineBytes, 0}, full, policy);
         }
         next.advance(tiling_.input_stages);
       }
@@ -108,7 +135,7 @@ class ProductBlock {
     const PartExchange<kGroups> exchange(tiling_, shared_, part_, signals_.exchanged);
     if (tiling_.split > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
     const ProductTarget& target = args_.target;
-    const Range inputs{first_input() + 8 * part_, min(first_input() + kRows, target.out.rows)};
+    const Range inputs{8 * part_, target.out.rows};
     const int warp_row = __shfl_sync(kWholeWarp, threadIdx.x / 32 * 16, 0);
     RingCursor weight_cursor;
     RingCursor input_cursor;
@@ -118,7 +145,7 @@ class ProductBlock {
           inputs, 8 * tiling_.split, signals_.input_scales + 8 * part_);
       await_earlier_kernels();
       const bool brings_scales = kScaled && tile == first_tile();
-      const int scaled_input = first_input() + static_cast<int>(threadIdx.x);
+      const int scaled_input = static_cast<int>(threadIdx.x);
       const float input_scale =
           brings_scales && scaled_input < inputs.end ? target.input_scales[scaled_input] : 1;
 
@@ -139,7 +166,6 @@ class ProductBlock {
   __device__ int per_cluster(int count) const { return count >> (tiling_.split >> 1); }
   __device__ int first_tile() const { return per_cluster(static_cast<int>(blockIdx.x)); }
   __device__ int tile_stride() const { return per_cluster(tiling_.blocks); }
-  __device__ int first_input() const { return static_cast<int>(blockIdx.y) * kRows; }
   __device__ uint32_t input_stage(int stage) const {
     return shared_ + tiling_.input_offset() + stage * kRows * kProductStepBytes;
   }
@@ -210,23 +236,30 @@ __global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
 #endif
 }
 
+WeightPrefetch prefetch_of(const Matrix& weight) {
+  const auto pieces = static_cast<int>(weight.rows * weight.row_bytes() / kPrefetchPieceBytes);
+  if (pieces == 0) return {};
+  const int every = ceil_div(pieces, kMostPrefetchPieces);
+  return {weight.row(0), pieces / every, every * kPrefetchPieceBytes};
+}
+
 template <class Element, int kRows>
 void launch_product(const Queue& queue, const Product& product) {
   // What the multiprocessor has, less room for the small kernels that wait beside this one.
   constexpr int kSharedBudget = 218 << 10;
   const Matrix& weight = product.weight;
-  const int passes = ceil_div(product.in.rows, kRows);  // They run side by side.
   const ProductTiling tiling =
-      choose_tiling({shape_of(weight), product.split, kRows, kSharedBudget}, queue.multiprocessors / passes);
+      choose_tiling({shape_of(weight), product.split, kRows, kSharedBudget}, queue.multiprocessors);
   ProductArgs args{
       map_row_groups(weight, tiling.tile_rows, tiling.steps_per_stage * kStepLines),
       map_lines(product.in, kRows),
       tiling,
       {},
-      {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated}};
+      {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated},
+      prefetch_of(product.next_weight)};
   for (int part = 0; part < tiling.split; ++part) args.steps[part] = product.split.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
-         {dim3(tiling.blocks, passes), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
+         {dim3(tiling.blocks), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
           static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
          args);
 }
@@ -235,9 +268,8 @@ void launch_product(const Queue& queue, const Product& product) {
 
 void stream_product(const Queue& queue, const Product& product) {
   const auto with_type = [&]<class Element>(Element) {
-    with_size_for<8, 16, 32, kStreamedRows>(std::min(product.in.rows, kStreamedRows), [&](auto rows) {
-      launch_product<Element, decltype(rows)::value>(queue, product);
-    });
+    with_size_for<8, 16, 32, kStreamedRows>(
+        product.in.rows, [&](auto rows) { launch_product<Element, decltype(rows)::value>(queue, product); });
   };
   if (product.weight.dtype == DType::FP8) return with_type(Float8{});
   with_16_bit_type(product.weight.dtype, with_type);

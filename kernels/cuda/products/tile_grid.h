@@ -13,6 +13,7 @@ inline constexpr int kTileInputs = 128;
 enum class Sharing {
   Nothing,
   Weights,  // Two blocks with different inputs fetch half of the weights each, for both.
+  Inputs,   // The other way round, if there is one tile of inputs.
   Tile,     // One block for each part of K. Then no block has a second tile.
 };
 

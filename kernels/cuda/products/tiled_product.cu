@@ -62,7 +62,7 @@ class TiledBlock {
   __device__ void init_signals(int index) const {
     if (index < kMaxStages) {
       signals_.full[index].init(1);
-      signals_.free[index].init(kMultiplyingWarps * (shares_weights() ? 2 : 1));
+      signals_.free[index].init(kMultiplyingWarps * (is_paired() ? 2 : 1));
       signals_.exchanged[index].init(1);
       if (shares_tile()) signals_.exchanged[index].arrive_expecting(inbox_bytes(kCols, args_.parts));
     }
@@ -74,15 +74,16 @@ class TiledBlock {
     const bool read_once = args_.input_tiles <= (shares_weights() ? 2 : 1);
     const uint64_t weight_policy = read_once ? evict_first_policy() : evict_normal_policy();
     const uint64_t input_policy = evict_normal_policy();
+    const auto fetch_rows = [&](uint32_t target, const CUtensorMap& map, int2 at, int rows, bool shared,
+                                Barrier& full, uint64_t policy) {
+      if (!shared) return copy_box(target, map, at, full, policy);
+      const int half_way = member_ * rows / 2;
+      copy_box_to_pair(target + half_way * kLineBytes, map, {at.x, at.y + half_way}, full, policy);
+    };
     const auto fetch_weights = [&](int stage, int line, int2 at) {
-      Barrier& full = signals_.full[stage];
-      full.arrive_expecting(kStageBytes);
-      const uint32_t target = shared_ + stage * kStageBytes + kInputStageBytes;
-      if (!shares_weights())
-        return copy_box(target, args_.weight_map, int2{line * kLineBytes, at.x}, full, weight_policy);
-      const int half_way = member_ * kCols / 2;
-      copy_box_to_pair(target + half_way * kLineBytes, args_.weight_map, {line * kLineBytes, at.x + half_way},
-                       full, weight_policy);
+      signals_.full[stage].arrive_expecting(kStageBytes);
+      fetch_rows(shared_ + stage * kStageBytes + kInputStageBytes, args_.weight_map,
+                 {line * kLineBytes, at.x}, kCols, shares_weights(), signals_.full[stage], weight_policy);
     };
 
     // Weights need not wait for earlier kernels.
@@ -102,8 +103,8 @@ class TiledBlock {
           signals_.free[next.stage].wait(next.parity ^ 1);
           fetch_weights(next.stage, line, at);
         }
-        copy_box(shared_ + next.stage * kStageBytes, args_.input_map, int2{line * kLineBytes, at.y},
-                 signals_.full[next.stage], input_policy);
+        fetch_rows(shared_ + next.stage * kStageBytes, args_.input_map, {line * kLineBytes, at.y},
+                   kTileInputs, args_.sharing == Sharing::Inputs, signals_.full[next.stage], input_policy);
       }
     }
     release_next_kernel();
@@ -146,7 +147,7 @@ class TiledBlock {
     writer.finish();
   }
 
-  __device__ bool shares_weights() const { return args_.sharing == Sharing::Weights; }
+  __device__ bool is_paired() const { return shares_weights() || args_.sharing == Sharing::Inputs; }
 
  private:
   static constexpr int kStageBytes = stage_bytes(kCols);
@@ -157,6 +158,7 @@ class TiledBlock {
     float inputs[2];
   };
 
+  __device__ bool shares_weights() const { return args_.sharing == Sharing::Weights; }
   __device__ bool shares_tile() const { return args_.sharing == Sharing::Tile; }
   __device__ int tiles() const { return args_.input_tiles * args_.weight_tiles; }
   __device__ int first_tile() const {
@@ -174,7 +176,7 @@ class TiledBlock {
 
   __device__ __forceinline__ void release(int stage) const {
     const int lane = static_cast<int>(threadIdx.x % 32);
-    if (shares_weights()) {
+    if (is_paired()) {
       if (lane < 2) signals_.free[stage].arrive_in_block(lane);
     } else if (lane == 0) {
       signals_.free[stage].arrive();
@@ -271,11 +273,11 @@ __global__ void __launch_bounds__(threads_of(kCols, kInTurn), is_heavy(kCols, kI
     if (threadIdx.x == kMultiplyingThreads) block.fetch();
     __syncwarp();
     // The other block signals this one's barriers to the end.
-    if (block.shares_weights()) meet_cluster();
+    if (block.is_paired()) meet_cluster();
   } else {
     if constexpr (is_heavy(kCols, kInTurn)) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     block.multiply_tiles();
-    if (block.shares_weights()) meet_cluster();
+    if (block.is_paired()) meet_cluster();
   }
 #else
   __trap();
@@ -306,27 +308,26 @@ TileTarget target_of(const Product& product) {
 
 void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid) {
   constexpr int kSharedBudget = 224 << 10;
-  const bool paired = grid.sharing == Sharing::Weights;
+  const int weight_users = grid.sharing == Sharing::Weights ? 2 : 1;
+  const int input_users = grid.sharing == Sharing::Inputs ? 2 : 1;
   const bool split = grid.sharing == Sharing::Tile;
   const int parts = product.split.parts;
   const int ending_bytes = split ? kMultiplyingWarps / parts * inbox_bytes(grid.cols, parts)
                                  : kMultiplyingWarps * kWarpStagingBytes;
   // Narrow tiles leave room for the small kernels that wait beside them.
   const int budget = kSharedBudget - (grid.cols <= 128 ? 8 << 10 : 0) - ending_bytes;
-  TiledArgs args{.weight_map = map_lines(product.weight, paired ? grid.cols / 2 : grid.cols, true),
-                 .input_map = map_lines(product.in, kTileInputs),
+  TiledArgs args{.weight_map = map_lines(product.weight, grid.cols / weight_users, true),
+                 .input_map = map_lines(product.in, kTileInputs / input_users),
                  .target = target_of(product),
                  .weight_scales = product.weight.scales,
                  .input_scales = product.in.scales,
                  .weight_rows = product.weight.rows,
                  .part_lines = {},
                  .parts = parts,
-                 .input_tiles = round_up(ceil_div(product.in.rows, kTileInputs), paired ? 2 : 1),
-                 .weight_tiles = ceil_div(product.weight.rows, grid.cols),
-                 .stages = std::min({budget / stage_bytes(grid.cols), kMaxStages}),
-                 .cluster = paired  ? 2
-                            : split ? parts
-                                    : 1,
+                 .input_tiles = round_up(ceil_div(product.in.rows, kTileInputs), weight_users),
+                 .weight_tiles = round_up(ceil_div(product.weight.rows, grid.cols), input_users),
+                 .stages = std::min(budget / stage_bytes(grid.cols), kMaxStages),
+                 .cluster = split ? parts : weight_users * input_users,
                  .sharing = grid.sharing};
   for (int part = 0; part < parts; ++part)
     args.part_lines[part + 1] = product.split.steps_of(part).end * (kProductStepBytes / kLineBytes);

@@ -74,11 +74,13 @@ class Scene {
 
   Values cache() const { return side_.values(cache_); }
 
-  Values attend() { return attend({0, qkv_.rows}, segments_); }
+  Values attend() { return attend({0, qkv_.rows}, segments_, {0, static_cast<int>(segments_.size())}); }
 
   // As a step of its own.
   Values attend_alone(int row) {
-    return attend({row, row + 1}, {{segments_[rows_[row].segment].pages, row, 1, rows_[row].position}});
+    const int segment = rows_[row].segment;
+    const SegmentInfo alone{segments_[segment].pages, row, 1, rows_[row].position};
+    return attend({row, row + 1}, std::vector(segments_.size(), alone), {segment, segment + 1});
   }
 
  private:
@@ -117,7 +119,7 @@ class Scene {
     return row;
   }
 
-  Values attend(Range rows, const std::vector<SegmentInfo>& segments) {
+  Values attend(Range rows, const std::vector<SegmentInfo>& segments, Range segment_range) {
     const Heads heads = setup_.heads;
     const AttentionArgs args{
         .qkv = qkv_,
@@ -126,12 +128,11 @@ class Scene {
         .rows = rotate_.rows,
         .segments = side_.arena.copy_of(segments),
         .row_range = rows,
-        .segment_range = {0, static_cast<int>(segments.size())},
+        .segment_range = segment_range,
         .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
         .rotations = rotate_.rotations,
         .kv = kv_,
-        .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena),
-        .next_weight = side_.arena.matrix(4096, 4096, DType::FP8)};
+        .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena)};
     side_.recorded([&] { side_.backend.attend(args); });
     return side_.values(args.out.slice(rows));
   }

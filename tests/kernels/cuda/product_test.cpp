@@ -20,7 +20,10 @@ const std::vector<Weight> kLargeWeights{{6144, 4096},   {4096, 4096},   {28672, 
                                         {8192, 28672},  {128256, 8192}, {1280, 8192},  {8192, 1024},
                                         {7168, 8192},   {8192, 3584},   {16032, 8192}};
 
-// Small weights stream in several passes, but none in this many. cuBLASLt plans for a rounder count.
+// The tensor cores sum FP8 products with 14 bits or so. That shows most over 70B's 28,672 channels.
+constexpr double kFp8SumError = 4e-3;
+
+// Enough for cuBLASLt, which plans for a rounder count.
 constexpr int kCublasRows = 531;
 
 Computation product(Weight shape, int rows, DType dtype, DType out_type) {
@@ -120,28 +123,34 @@ TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
 
 TEST_F(Product, EveryGridGivesTheStreamingProductsBits) {
   if (!hopper()) GTEST_SKIP() << "our products need Hopper";
-  constexpr int kRows = 300;
   const cuda::Queue& queue = cuda_queue_of(gpu(true));
   for (const DType dtype : weight_types()) {
     const DType narrow = dtype == DType::F16 ? dtype : DType::BF16;
-    // The second gives blocks several tiles.
-    for (const Weight shape : {Weight{1008, 3344}, Weight{12288, 1024}}) {
+    // The wide ones give blocks several tiles.
+    for (const auto& [shape, rows] :
+         {std::pair{Weight{1008, 3344}, 300}, {Weight{24592, 1024}, 100}, {Weight{12288, 1024}, 300}}) {
       Side side(gpu(true));
       const Matrix weight = side.random(shape.rows, shape.cols, dtype, 0.05F);
-      const Matrix in = side.random(kRows, shape.cols, dtype);
+      const Matrix in = side.random(rows, shape.cols, dtype);
       const int steps = ceil_div(cuda::shape_of(weight).row_bytes, cuda::kProductStepBytes);
       for (const int parts : {1, 2, 4}) {
         for (const auto& [type, gated] : {std::pair{DType::F32, false}, {narrow, false}, {narrow, true}}) {
           if (shape.rows > 1008 && (dtype != DType::FP8 || type == DType::F32)) continue;
-          const auto bytes_of = [&, type = type, gated = gated](const auto& multiply) {
+          const auto bytes_of = [&, shape = shape, rows = rows, type = type,
+                                 gated = gated](const auto& multiply) {
             Side run(gpu(true));
-            const Matrix out = run.poisoned(kRows + 1, gated ? shape.rows / 2 : shape.rows, type);
+            const Matrix out = run.poisoned(rows + 1, gated ? shape.rows / 2 : shape.rows, type);
             multiply(cuda::Product{in, weight, out, gated, {parts, steps, 1}});
             return read_array(run.backend, out.row<uint64_t>(0), out.rows * out.row_bytes() / 8);
           };
-          const auto expected =
-              bytes_of([&](const cuda::Product& product) { stream_product(queue, product); });
-          for (const cuda::TileGrid& grid : cuda::possible_grids(kRows, {parts, steps, 1})) {
+          const auto expected = bytes_of([&](const cuda::Product& product) {
+            for (int first = 0; first < in.rows; first += cuda::kStreamedRows) {
+              const Range pass{first, std::min(first + cuda::kStreamedRows, in.rows)};
+              stream_product(queue, {in.slice(pass), weight, product.out.slice(pass), product.gated,
+                                     product.split, weight});
+            }
+          });
+          for (const cuda::TileGrid& grid : cuda::possible_grids(rows, {parts, steps, 1})) {
             EXPECT_TRUE(expected ==
                         bytes_of([&](const cuda::Product& product) { tiled_product(queue, product, grid); }))
                 << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, sharing {}", name_of(dtype),
@@ -185,7 +194,8 @@ TEST_F(FullSizeProduct, MatchesTheCpu) {
         for (int row = 0; row < rows; ++row) {
           for (const int col : picked) actual.push_back(whole[row * shape.rows + col]);
         }
-        expect_close(actual, reference.values(expected.first(rows)), dtype == DType::FP8 ? 1e-3 : 1e-4, 256);
+        expect_close(actual, reference.values(expected.first(rows)),
+                     dtype == DType::FP8 ? kFp8SumError : 1e-4, 256);
       }
     }
   }
