@@ -121,7 +121,8 @@ class Steps {
     const Matrix head_states = one_hot_rows(kHeads * kSlots);
     side_.recorded([&] {
       builder_.derive_rows(batch);
-      const DraftContext context = verifier_.verify(batch, hidden, lm_head_, cache_, needs);
+      verifier_.project(hidden, lm_head_);
+      const DraftContext context = verifier_.verify(batch, hidden, cache_, needs, {});
       draft(context, head_states);
     });
     verifier_.start_readback(0, batch, needs);
