@@ -36,7 +36,9 @@ constexpr double kTrialPatience = 20;
     if (backend.deterministic()) nccl = make_ordered_collectives(backend, std::move(nccl));
     const std::string failure = try_exchange(world, backend, *nccl, shape, SumOrder{backend.deterministic()});
     // Not World::together(): NCCL may be stuck, and then only the watchdog can end the job.
-    if (!failure.empty()) throw std::runtime_error("NCCL failed the start-up test on " + failure);
+    if (!failure.empty())
+      throw std::runtime_error(
+          fmt::format("NCCL failed the start-up test on {}; {}", failure, kBadLinkAdvice));
     return nccl;
   }
   return nullptr;
@@ -80,8 +82,7 @@ RankExchange prefer_peers(World& world, Backend& backend, const ExchangeShape& s
   peers.collectives->set_patience(kTrialPatience);
   const std::string failure = try_exchange(world, backend, *peers.collectives, shape, SumOrder::ByRank);
   if (failure.empty()) return {std::move(peers.collectives), "peer", "", false};
-  // No rank may free its memory while another's kernels still use it.
-  world.together([&] { backend.synchronize(); });
+  world.together([&] { backend.synchronize(); });  // Before this rank unmaps what its kernels use.
   fallback.why_not_peer = "it failed the start-up test on " + failure;
   fallback.peer_test_failed = true;
   return fallback;

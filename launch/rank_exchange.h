@@ -15,6 +15,9 @@ namespace gorgon {
 // Connecting and warming up may take this much longer than --step-timeout allows a step.
 inline constexpr double kStartUpSeconds = 300;
 
+inline constexpr const char* kBadLinkAdvice =
+    "on PCIe, have ACS and the IOMMU turned off, or set NCCL_P2P_DISABLE=1";
+
 struct RankExchange {
   std::shared_ptr<Collectives> collectives;
   std::string name;          // "peer", "nccl", "mpi", or "none" for one rank.

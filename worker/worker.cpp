@@ -20,6 +20,7 @@ constexpr int kMostRecordedPromptRows = 128;
 constexpr int kMostRecordedChains = 4;
 // A shape with prompt rows may never come again, and recording costs several launches.
 constexpr int kSightingsBeforeRecording = 3;
+constexpr size_t kMostSightedShapes = 128;  // Or rare ones would all get there, and evict each other.
 
 struct PendingStep {
   std::vector<Segment> segments;
@@ -115,6 +116,7 @@ struct Worker::State {
 
   bool worth_recording(const RowBatch& batch) {
     if (!batch.rounded || batch.chains.rows.size() == 0) return batch.rounded;
+    if (sightings.size() > kMostSightedShapes) sightings.clear();
     int& count = sightings[recording_key(batch)];
     count = std::min(count + 1, kSightingsBeforeRecording);
     return count == kSightingsBeforeRecording;

@@ -20,6 +20,7 @@ class CheckCommand : public Command {
     });
     CheckResult result = check_cluster(invocation.world, flags_, width_);
     invocation.print(invocation.json ? as_json(result) : as_text(result));
+    if (result.fatal) std::rethrow_exception(result.fatal);
     return result.ok ? ExitCode::Done : ExitCode::Failed;
   }
 

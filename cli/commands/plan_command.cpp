@@ -17,6 +17,12 @@ namespace {
 // An allowance for what a card has lost before loading starts: the CUDA context, cuBLAS and NCCL.
 constexpr size_t kGpuContextBytes = size_t{1} << 30;
 
+// The part of the exchange's memory that grows with a step, beside the matrix that it sums.
+size_t outbox_bytes(const WorkerOptions& options) {
+  const ModelConfig config = read_model_config(options.model);
+  return Arena::matrix_bytes(choose_limits(options, config, true).max_rows, config.hidden_size, DType::BF16);
+}
+
 bool uses_eagle3(const WorkerOptions& options) {
   return std::ranges::count(options.drafters, DrafterKind::Eagle3) > 0;
 }
@@ -63,9 +69,10 @@ class PlanCommand : public Command {
     const WorkerOptions options = worker_options();
     const bool gpu = flags_.device != Device::Cpu;
     const auto memory = static_cast<size_t>(std::ldexp(gibibytes_, 30));
-    const Hardware hardware{ranks_, gpu, memory - (gpu ? std::min(memory, kGpuContextBytes) : 0)};
+    const size_t context = gpu ? kGpuContextBytes + (ranks_ > 1 ? outbox_bytes(options) : 0) : 0;
+    const Hardware hardware{ranks_, gpu, memory - std::min(memory, context)};
     const MemoryFit fit = fit_memory(options, hardware);
-    const size_t reserved = gpu ? kGpuContextBytes + kGpuHeadroomBytes : 0;
+    const size_t reserved = gpu ? context + kGpuHeadroomBytes : 0;
     const size_t token_bytes = fit.plan.kv_page_bytes / kPageTokens;
     const std::string advice = fit.fits ? "" : ways_to_fit(options, hardware);
     if (json) {

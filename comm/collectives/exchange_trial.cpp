@@ -92,7 +92,13 @@ std::string try_sums(World& world, Backend& backend, Collectives& exchange, cons
   const Layers layers(backend, exchange, shape, rows);
   layers.run([&](const NormArgs& norm) { plain_sum_and_norm(world, backend, norm); });
   const std::vector<float> expected = layers.take_results();
-  const auto fused = [&] { layers.run([&](const NormArgs& norm) { exchange.sum_and_norm(backend, norm); }); };
+  const auto fused = [&] {
+    layers.run([&](const NormArgs& norm) {
+      if (!norm.starts_residual) return exchange.sum_and_norm(backend, norm);
+      exchange.all_reduce(norm.delta);  // As EAGLE-3 needs it.
+      backend.add_norm(norm);
+    });
+  };
   std::string failure = world.first_failure([&] {
     // A wrong sum ends nothing early, since the other ranks would wait for this one.
     bool right = true;
@@ -112,24 +118,30 @@ std::string try_sums(World& world, Backend& backend, Collectives& exchange, cons
 }
 
 void try_gathers(Backend& backend, Collectives& exchange) {
-  constexpr size_t kWords = 40'000;
+  constexpr size_t kWords = 10'000;
   const size_t ranks = exchange.size();
   const size_t rank = exchange.rank();
-  // Word i of the message from rank a to rank b is (a * ranks + b) * kWords + i.
-  std::vector<uint32_t> sent(ranks * kWords);
+  const size_t round_words = ranks * kWords;
+  // A rank sends the numbers from rank * sent.size() on, as [round, receiver, word].
+  std::vector<uint32_t> sent(kRounds * round_words);
   std::iota(sent.begin(), sent.end(), rank * sent.size());
   Arena arena(backend);
   const uint32_t* source = arena.copy_of(sent);
   auto* gathered = arena.array<uint32_t>(sent.size());
   auto* scattered = arena.array<uint32_t>(sent.size());
-  exchange.all_gather(source, gathered, kWords * sizeof(uint32_t));
-  exchange.all_to_all(source, scattered, kWords * sizeof(uint32_t));
+  backend.overlap("trial", [&] {
+    for (size_t first = 0; first < sent.size(); first += round_words) {
+      exchange.all_gather(source + first, gathered + first, kWords * sizeof(uint32_t));
+      exchange.all_to_all(source + first, scattered + first, kWords * sizeof(uint32_t));
+    }
+  });
   wait_for(backend, exchange);
   for (const auto& [target, receiver] : {std::pair{gathered, size_t{0}}, std::pair{scattered, rank}}) {
     const std::vector<uint32_t> words = read_array(backend, target, sent.size());
     for (size_t i = 0; i < words.size(); ++i) {
-      if (words[i] != (i / kWords * ranks + receiver) * kWords + i % kWords)
-        throw std::runtime_error(fmt::format("what it got from rank {} is wrong", i / kWords));
+      const size_t sender = i % round_words / kWords;
+      if (words[i] != sender * sent.size() + i / round_words * round_words + receiver * kWords + i % kWords)
+        throw std::runtime_error(fmt::format("what it got from rank {} is wrong", sender));
     }
   }
 }

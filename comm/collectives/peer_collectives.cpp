@@ -31,6 +31,9 @@ class PeerCollectives final : public Collectives {
   }
 
   std::string handle() const {
+    // CUDA forbids freeing it while a peer has it mapped, and a peer that has failed would never say.
+    static auto* const kept_until_exit = new std::vector<Buffer>;
+    kept_until_exit->push_back(own_);
     cudaIpcMemHandle_t handle{};
     cuda::check(cudaIpcGetMemHandle(&handle, own()), "offer its memory to other ranks");
     return {static_cast<const char*>(handle.reserved), sizeof handle};

@@ -12,10 +12,10 @@ export GORGON_TEST_DEVICE=cuda GORGON_BUILD_DIR=$build_dir PYTHONPATH=tests
 status=0
 timeout 900 "$build_dir/cuda_test" --gtest_brief=1 || status=1
 timeout 900 "$build_dir/exactness_test" --gtest_brief=1 || status=1
+# Without MPS, which turns new clients away for a while after one is killed.
+"$python" -m pytest -q tests/comm/test_rank_failures.py || status=1
 source tests/gpu/mps.sh
 "$python" -m pytest -q tests/gpu tests/comm/test_exchange.py tests/worker/model/test_logits.py \
   tests/worker/drafters "$@" || status=1
 "$python" tests/benchmarks/ranks_against_one.py || status=1
-# Last, since MPS may not outlive a killed client.
-"$python" -m pytest -q tests/comm/test_rank_failures.py || status=1
 exit $status

@@ -51,13 +51,14 @@ void judge_peers(const RankExchange& exchange, const RankDevice& device, CheckRe
                                    : exchange.why_not_peer.empty() ? "not tried"
                                                                    : exchange.why_not_peer);
   if (exchange.why_not_peer.empty()) return;
-  const char* advice = exchange.peer_test_failed
-                           ? "Gorgon falls back on NCCL, but the same fault may reach that: on PCIe, have "
-                             "ACS and the IOMMU turned off, or set NCCL_P2P_DISABLE=1"
-                       : on_one_node(device.ranks)
-                           ? "NCCL is used, which is slower; see whether `nvidia-smi topo -p2p r` allows "
-                             "access, and that all ranks share one container and see all cards"
-                           : "NCCL is used, which is slower; a model that fits one node is faster there";
+  std::string advice = "NCCL is used, which is slower; ";
+  if (exchange.peer_test_failed) {
+    advice += fmt::format("the same fault may reach it: {}", kBadLinkAdvice);
+  } else if (on_one_node(device.ranks)) {
+    advice += "see whether `nvidia-smi topo -p2p r` allows access, and whether all ranks see all cards";
+  } else {
+    advice += "a model that fits one node is faster there";
+  }
   result.problems.push_back({"peer memory is not used: " + exchange.why_not_peer, advice});
   result.ok &= !exchange.peer_test_failed;
 }
@@ -101,7 +102,7 @@ CheckResult check_cluster(World& world, const EngineFlags& flags, int width) {
   try {
     run_checks(world, flags, width, result);
   } catch (const std::exception& error) {
-    if (!world.agreed_to_fail()) throw;
+    if (!world.agreed_to_fail()) result.fatal = std::current_exception();
     result.problems.push_back({error.what(), "no command can start until this is mended"});
     result.ok = false;
   }

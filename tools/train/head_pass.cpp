@@ -82,7 +82,9 @@ std::vector<float> HeadPass::rank_targets() {
     backend_->run({CountBetterTokens{forward(head), ranks_.row<float>(head)}});
   }
   collectives_->all_reduce(ranks_);
-  return read_matrix(*backend_, ranks_);
+  std::vector<float> ranks = read_matrix(*backend_, ranks_);
+  collectives_->check();
+  return ranks;
 }
 
 int HeadPass::target_count() const {
