@@ -60,7 +60,7 @@ class AttentionTest : public CpuTest {
     const Matrix out = random(kLength, kQueryHeads * kHeadDim, dtype);
     const SegmentInfo segment{kPages, 0, kLength, 0};
     backend->attend(
-        {qkv, out, kQueryHeads, rows.data(), &segment, range, {0, 1}, kLength, rotations.data(), kv});
+        {qkv, out, kQueryHeads, rows.data(), &segment, range, {0, 1}, kLength, rotations.data(), kv, {}});
     return out.slice(range);
   }
 
