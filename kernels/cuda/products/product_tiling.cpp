@@ -61,14 +61,8 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
       cheapest_cut(shape.weight, shape.split.parts, shape.input_rows, multiprocessors).tiling;
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
-  // Of the shortest part, which must not miss the stage that releases the next kernel.
-  const int fewest_stages =
-      rounds * ceil_div(shape.split.steps_of(tiling.split - 1).size(), tiling.steps_per_stage);
   const int stages = rounds * ceil_div(shape.split.steps_of(0).size(), tiling.steps_per_stage);
-  // Timed on an H100: a long stream at full width gains from a deeper ring, and from fewer waiting kernels.
-  const bool is_long = shape.input_rows == 64 && stages * tiling.weight_stage_bytes() >= 512 * kKiB;
-  tiling.release_stage = is_long ? fewest_stages - 3 : 0;
-  const int input_budget = (shape.input_rows <= 16 ? 24 : is_long ? 32 : 48) * kKiB;
+  const int input_budget = (shape.input_rows <= 16 ? 24 : 48) * kKiB;
   tiling.input_stages =
       std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
   tiling.weight_stages = std::min(stages, kMaxProductStages);

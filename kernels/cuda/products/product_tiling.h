@@ -50,7 +50,6 @@ struct ProductTiling {
   int stages_in_flight = 0;
   int input_stages = 0;  // One step each.
   int input_rows = 0;
-  int release_stage = 0;  // The next kernel may start once this stage is requested.
 
   constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }
   constexpr int weight_stage_bytes() const { return tile_rows * steps_per_stage * kProductStepBytes; }

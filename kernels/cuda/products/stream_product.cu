@@ -85,7 +85,6 @@ class ProductBlock {
         // From here on the ring drains only once the inputs exist, which may take a slow rank long.
         if (issued == tiling_.weight_stages) await_earlier_kernels();
         if (issued >= tiling_.weight_stages) signals_.weight_free[next.stage].wait(next.parity ^ 1);
-        if (issued == tiling_.release_stage) release_next_kernel();
         Barrier& full = signals_.weight_full[next.stage];
         full.arrive_expecting(tiling_.weight_stage_bytes());
         copy_box(shared_ + next.stage * tiling_.weight_stage_bytes(), args_.weight_map,
@@ -218,7 +217,7 @@ __global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
     product_kernel([[maybe_unused]] const __grid_constant__ ProductArgs args) {
 #if GORGON_WGMMA
   __shared__ Signals signals;
-  if (args.tiling.release_stage == 0) release_next_kernel();
+  release_next_kernel();
   const ProductBlock<Element, kRows> block(args, signals);
   const int fetcher = static_cast<int>(threadIdx.x) - block.multiplying_threads();
   if (fetcher == 0) prefetch_map(args.weight_map);
