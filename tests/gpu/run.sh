@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# All that needs a GPU, on any Hopper machine: the tests, and then eight ranks' times beside one's.
+# All that needs a GPU, on any Hopper machine: the tests, and eight ranks' times beside one's.
 # Ranks get a card each where there are enough, and else share under MPS. Run deploy/test.sh once before.
 #
 #   tests/gpu/run.sh [PYTEST OPTION...]      PYTHON names another interpreter
@@ -15,7 +15,7 @@ timeout 900 "$build_dir/exactness_test" --gtest_brief=1 || status=1
 # Without MPS, which turns new clients away for a while after one is killed.
 "$python" -m pytest -q tests/comm/test_rank_failures.py || status=1
 source tests/gpu/mps.sh
+"$python" tests/benchmarks/ranks_against_one.py || status=1
 "$python" -m pytest -q tests/gpu tests/comm/test_exchange.py tests/worker/model/test_logits.py \
   tests/worker/drafters "$@" || status=1
-"$python" tests/benchmarks/ranks_against_one.py || status=1
 exit $status

@@ -13,8 +13,6 @@ constexpr int kMultiplyingThreads = 2 * kWarpgroup;
 constexpr int kMultiplyingWarps = kMultiplyingThreads / 32;
 constexpr int kMaxStages = 8;
 constexpr int kInputStageBytes = kTileInputs * kLineBytes;
-// Blocks that run together go through this many input tiles before the next weights, so both stay in L2.
-constexpr int kBandTiles = 16;
 
 struct TiledArgs {
   CUtensorMap weight_map;
@@ -42,6 +40,9 @@ constexpr int threads_of(int cols, bool in_turn) {
 }
 
 #if GORGON_WGMMA
+
+// Blocks that run together go through this many input tiles before the next weights, so both stay in L2.
+constexpr int kBandTiles = 16;
 
 struct Signals {
   Barrier full[kMaxStages];
