@@ -22,13 +22,9 @@ void attend(const Queue& queue, const AttentionArgs& args, bool deterministic) {
   if (queries > scratch.parts) throw std::logic_error("attention has more rows than its scratch");
   AttentionParts parts{scratch.values, static_cast<SoftmaxSums*>(scratch.sums),
                        fixed_splits(args.query_heads)};
-  // Parts cost a trip through L2, and blocks their start. A third of the multiprocessors nearly saturate the
-  // memory.
-  const int blocks = span_blocks(queue, args);
-  const int splits = parts.splits.count;
-  if (3 * blocks < queue.multiprocessors && blocks * splits <= 4 * queue.multiprocessors &&
-      queries * splits <= scratch.parts)
-    parts.count = splits;
+  // A third of the multiprocessors can nearly saturate the memory, and parts cost a trip through L2.
+  if (3 * span_blocks(queue, args) < queue.multiprocessors && queries * parts.splits.count <= scratch.parts)
+    parts.count = parts.splits.count;
 
   if (parts.count == 1 && suits_decode_spans(queue, args)) {
     decode_spans(queue, args, parts);
