@@ -140,7 +140,7 @@ void FakeRunner::compute_next_row(Slot& slot) {
 }
 
 // The result of the row that was computed last.
-TokenId FakeRunner::sample(const Slot& slot, SegmentResult& result) const {
+TokenId FakeRunner::draw_token(const Slot& slot, SegmentResult& result) const {
   const SamplerSettings& sampler = slot.admission.sampler;
   const auto history = std::span(slot.admission.tokens).first(slot.digests.size());
   const bool in_prompt = std::ssize(history) < sampler.prompt_length;
@@ -173,7 +173,7 @@ SegmentResult FakeRunner::run_tree(Slot& slot, const Segment& segment) {
   }
   for (size_t row = 0; row <= result.accepted_nodes.size(); ++row) {
     compute_next_row(slot);
-    slot.admission.tokens.push_back(sample(slot, result));
+    slot.admission.tokens.push_back(draw_token(slot, result));
   }
   return result;
 }
@@ -186,7 +186,7 @@ SegmentResult FakeRunner::run_chain(Slot& slot, const Segment& segment,
   for (int row = segment.sampled_rows - segment.rows; row < segment.sampled_rows; ++row) {
     compute_next_row(slot);
     if (row < 0) continue;
-    sample(slot, result);
+    draw_token(slot, result);
     if (row >= segment.draft_logit_rows) continue;
     // Tests mark each row of draft logits with the position that it is for.
     require(!draft_logits.empty() && draft_logits[0] == static_cast<float>(slot.digests.size()),

@@ -42,7 +42,7 @@ class FakeRunner : public StepRunner {
   void check_shape(const StepPlan& plan) const;
   uint64_t& entry(Slot& slot, int position);
   void compute_next_row(Slot& slot);
-  TokenId sample(const Slot& slot, SegmentResult& result) const;
+  TokenId draw_token(const Slot& slot, SegmentResult& result) const;
   SegmentResult run_tree(Slot& slot, const Segment& segment);
   SegmentResult run_chain(Slot& slot, const Segment& segment, std::span<const float>& draft_logits);
 
