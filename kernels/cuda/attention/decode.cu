@@ -125,33 +125,20 @@ __device__ __forceinline__ void attend_to_splits(const DecodeArgs& args, const P
                                                  const uint32_t (&queries)[kHeadDim / 16][2],
                                                  const Range (&spans)[2], int query_count) {
   const KvLayer& kv = args.attention.kv;
-  // Each lane knows one of a tile's pages.
-  const auto look_up_page = [&] {
-    const int position = min(walk.start() + fragment_pair() * kPageTokens, walk.visible().end - 1);
-    return head + static_cast<int>(page_table[position / kPageTokens]) * kv.page_elements();
-  };
-  // Registers hold only half a tile, so the next half waits in L2.
-  const auto prefetch = [](const Float8* page) {
+  PageId ids[kTilePages];
+  const auto look_up_pages = [&] {
 #pragma unroll
-    for (int line = 0; line < kHeadDim / 64; ++line)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(page + (8 * line + fragment_row()) * 128));
+    for (int i = 0; i < kTilePages; ++i)
+      ids[i] = page_table[min(walk.start() + i * kPageTokens, walk.visible().end - 1) / kPageTokens];
   };
-  const Float8* next_page = walk.done() ? nullptr : look_up_page();
+  if (!walk.done()) look_up_pages();
   while (!walk.done()) {
     const int split = walk.split();
     SoftmaxSums sums[2] = {{kMasked, 0}, {kMasked, 0}};
     float out[kHeadDim / 16][4] = {};
     for (bool ended = false; !ended;) {
       Page<kHeadDim> pages[kTilePages];
-      const Float8* my_page = next_page;
-      const auto page = [&](int i) {
-        return reinterpret_cast<const Float8*>(
-            __shfl_sync(kWholeWarp, reinterpret_cast<uintptr_t>(my_page), i));
-      };
-      const int start = walk.start();
-      ended = walk.advance();
-      next_page = look_up_page();
-      prefetch(my_page + kv.value_distance());
+      const auto page = [&](int i) { return head + static_cast<int>(ids[i]) * kv.page_elements(); };
       float scores[kTilePages][4] = {};
 #pragma unroll
       for (int i = 0; i < kTilePages; ++i) pages[i].load_keys(page(i));
@@ -162,7 +149,9 @@ __device__ __forceinline__ void attend_to_splits(const DecodeArgs& args, const P
         pages[i].score(scores[i], queries);
         if (i + 1 < kTilePages) pages[i + 1].load_values(page(i + 1) + kv.value_distance());
       }
-      if (!walk.done()) prefetch(next_page);
+      const int start = walk.start();
+      ended = walk.advance();
+      look_up_pages();
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
         const float carried = weigh_tile(sums[side], spans[side], scores, side, start, args.score_scale);
