@@ -11,11 +11,12 @@ namespace {
 
 // A value of the field's type that is not its default.
 nlohmann::json other_value(const SamplingField& field) {
-  for (const char* text : {"7", "true", R"({"3": -0.25})", R"("never")", R"("typical")"}) {
+  for (const char* text : {"7", "true", "false", R"({"3": -0.25})", R"("never")", R"("typical")"}) {
     try {
       SamplingParams params;
       set_sampling_field(params, field, nlohmann::json::parse(text));
-      return get_sampling_field(params, field);
+      nlohmann::json value = get_sampling_field(params, field);
+      if (value != get_sampling_field(SamplingParams(), field)) return value;
     } catch (const RequestError&) {
       continue;
     }

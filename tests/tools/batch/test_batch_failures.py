@@ -113,6 +113,11 @@ def test_a_huge_answer_is_written_and_resumed_in_less_memory_than_it_has_bytes(b
             assert job.wait() == 0, job.stderr
             return json.loads(job.stdout), int(job.stderr.split()[-1]) * 1024
 
+    # CUDA's libraries alone map 200 MB.
+    write_requests(batch.input, 1)
+    _, least = run_capped()
+    batch.output.unlink()
+
     body = {"messages": [{"role": "user", "content": "Hi"}], "n": 1024, "max_tokens": 20, "ignore_eos": True}
     body |= {"logprobs": True, "top_logprobs": 64}
     write_lines(
@@ -123,4 +128,4 @@ def test_a_huge_answer_is_written_and_resumed_in_less_memory_than_it_has_bytes(b
     for resumed in (0, 2):
         summary, peak = run_capped()
         assert (summary["succeeded"], summary["failed"], summary["resumed"]) == (1, 1, resumed)
-        assert peak < size_of(batch.output)
+        assert peak - least < size_of(batch.output) / 2
