@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "cli/command_table.h"
+#include "cli/flags/advice.h"
 #include "cli/start_up.h"
 #include "comm/launcher.h"
 #include "comm/stop_signal.h"
@@ -70,17 +71,33 @@ std::string overview(const std::vector<CommandEntry>& commands) {
   return text + "\n`gorgon COMMAND --help` lists a command's options.\n";
 }
 
+// `name` is all the words before the first flag.
+std::string complaint_about(const std::string& name, const std::vector<CommandEntry>& commands) {
+  if (name.empty()) return "no command was given";
+  std::vector<std::string> names;
+  for (const CommandEntry& command : commands) names.push_back(command.name);
+  std::string nearest = nearest_name(name, names);
+  if (nearest.empty()) nearest = nearest_name(name.substr(0, name.find(' ')), names);
+  return fmt::format("'{}' is not a command{}", name,
+                     nearest.empty() ? "" : "; the nearest is `" + nearest + "`");
+}
+
 // `command` is given the one that is chosen, which must outlive the program.
 Program choose_program(const std::vector<CommandEntry>& commands, const Arguments& arguments,
                        std::unique_ptr<Command>& command) {
+  const auto printing = [](const std::string& text) {
+    return [text](World& world) {
+      Invocation{world}.print(text);
+      return ExitCode::Done;
+    };
+  };
   std::string name;
+  bool wants_help = false;
   for (auto word = arguments.begin(); word != arguments.end(); ++word) {
-    if (*word == "--help" || *word == "-h" || *word == "help" || *word == "--version") {
-      return
-          [text = *word == "--version" ? "gorgon " GORGON_VERSION "\n" : overview(commands)](World& world) {
-            Invocation{world}.print(text);
-            return ExitCode::Done;
-          };
+    if (*word == "--version") return printing("gorgon " GORGON_VERSION "\n");
+    if (*word == "--help" || *word == "-h" || *word == "help") {
+      wants_help = true;
+      continue;
     }
     if (word->starts_with('-')) break;
     name += (name.empty() ? "" : " ") + *word;
@@ -88,11 +105,12 @@ Program choose_program(const std::vector<CommandEntry>& commands, const Argument
     const auto entry = std::ranges::find(commands, name, &CommandEntry::name);
     if (entry != commands.end()) {
       command = entry->make();
-      return prepare_command(*command, "gorgon " + name, entry->summary, {word + 1, arguments.end()});
+      return prepare_command(*command, "gorgon " + name, entry->summary,
+                             wants_help ? Arguments{"--help"} : Arguments(word + 1, arguments.end()));
     }
   }
-  const std::string problem = name.empty() ? "no command was given" : "'" + name + "' is not a command";
-  return [text = problem + "\n" + overview(commands)](World& world) {
+  if (wants_help) return printing(overview(commands));
+  return [text = complaint_about(name, commands) + "\n" + overview(commands)](World& world) {
     world.together([&] { throw InputError(text); });
     return ExitCode::BadInput;
   };

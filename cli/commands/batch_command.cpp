@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "cli/command.h"
+#include "cli/flags/client_flags.h"
 #include "cli/flags/engine_flags.h"
 #include "comm/stop_signal.h"
 #include "comm/watchdog.h"
@@ -42,7 +43,9 @@ std::string summary(const BatchCounts& counts, size_t resumed, const BatchUsage&
 class BatchCommand : public Command {
  public:
   void declare(OptionTable& options) override {
-    options.add("input", input_path_, "Requests, in OpenAI's batch format").value_name("FILE").required();
+    options.add("input", input_path_, "Requests, in OpenAI's batch format: JSON Lines or an array")
+        .value_name("FILE")
+        .required();
     options.add("output", output_path_, "Results; an existing file is resumed").value_name("FILE").required();
     options
         .add_parsed("shard", "Do only every Nth request, from request I; I counts from 0",
@@ -52,7 +55,12 @@ class BatchCommand : public Command {
                 "Redo the lines whose record is an error, or which have changed");
     options.add("max-failures", max_failures_, "Stop, with exit code 1, past this many failed lines")
         .at_least(0);
-    declare_engine(options, flags_);
+    options
+        .add("concurrency", concurrency_,
+             "The most requests open at once (default: enough to fill the engine)")
+        .at_least(1);
+    client_.declare(options);
+    options.watch(flags_, engine_flag_, [&] { declare_engine(options, flags_); });
     flags_.engine.max_open_requests = std::numeric_limits<int>::max();  // The job paces itself.
   }
 
@@ -65,10 +73,11 @@ class BatchCommand : public Command {
     BatchCounts before;
     world.watchdog().leave_on_signal(static_cast<int>(ExitCode::StoppedEarly), [] { log::info(kStopped); });
     world.together([&] {
+      client_.refuse_unused(engine_flag_);
       if (!world.is_leader()) return;
       input.emplace(input_path_);
       before = output.emplace(output_path_, *input, shard_, RetryFailed{retry_failed_}).counts();
-      if (before.remaining() > 0) warn_of_other_models(*output);
+      if (before.remaining() > 0 && client_.server.empty()) warn_of_other_models(*output, flags_.model);
     });
     world.broadcast(&before, sizeof before);
     if (before.done() > 0)
@@ -80,11 +89,7 @@ class BatchCommand : public Command {
         invocation.print(summary(before, before.done(), {}, invocation.json));
         log::info(kStopped);
       });
-      with_engine(world, flags_, [&](Engine& engine) {
-        usage = run_batch(engine, *input, *output,
-                          [&] { return stop_signal() != 0 || has_failed_too_often(output->counts()); });
-        return ExitCode::Done;
-      });
+      usage = client_.server.empty() ? run_here(world, input, output) : run_on_server(world, input, output);
     }
     world.watchdog().stay_on_signal();
     if (!world.is_leader()) return ExitCode::Done;
@@ -93,16 +98,51 @@ class BatchCommand : public Command {
   }
 
  private:
+  // Only rank 0 has the files.
+  BatchUsage run_here(World& world, std::optional<BatchInput>& input,
+                      std::optional<BatchOutput>& output) const {
+    BatchUsage usage;
+    with_engine(world, flags_, [&](Engine& engine) {
+      const EngineInfo& info = engine.info();
+      usage = answer({engine, info.options.model_name, info.tokenizer, info.limits.slot_count, concurrency_},
+                     *input, *output);
+      return ExitCode::Done;
+    });
+    return usage;
+  }
+
+  BatchUsage run_on_server(World& world, std::optional<BatchInput>& input,
+                           std::optional<BatchOutput>& output) const {
+    BatchUsage usage;
+    world.together([&] {
+      if (!world.is_leader()) return;
+      rpc::Client server(client_.resolve(), rpc::WhenFull::Wait);
+      const rpc::ServerInfo info = server.info();
+      const std::optional<Tokenizer> decoder =
+          info.has_tokenizer ? std::optional(server.decoder()) : std::nullopt;
+      warn_of_other_models(*output, info.model);
+      world.watchdog().stay_on_signal();
+      usage = answer({server, info.model, decoder ? &*decoder : nullptr, info.max_batch_size, concurrency_},
+                     *input, *output);
+    });
+    return usage;
+  }
+
+  BatchUsage answer(const BatchTarget& target, BatchInput& input, BatchOutput& output) const {
+    return run_batch(target, input, output,
+                     [&] { return stop_signal() != 0 || has_failed_too_often(output.counts()); });
+  }
+
   bool has_failed_too_often(const BatchCounts& counts) const {
     return max_failures_ && counts.failed > *max_failures_;
   }
 
-  void warn_of_other_models(const BatchOutput& output) const {
+  void warn_of_other_models(const BatchOutput& output, const std::string& present) const {
     for (const std::string& model : output.earlier_models()) {
-      if (model == flags_.model) continue;
+      if (model == present) continue;
       log::warn(
           fmt::format("{} will mix the answers of two models, unless these are one", output_path_.string()),
-          {{"earlier", model}, {"now", flags_.model}});
+          {{"earlier", model}, {"now", present}});
     }
   }
 
@@ -118,7 +158,9 @@ class BatchCommand : public Command {
       log::warn(fmt::format("{} lines have failed; --retry-failed does them again", counts.failed));
     if (counts.remaining() == 0) return ExitCode::Done;
     if (stop_signal() == 0) {
-      log::error(fmt::format("the engine failed on {} lines, which got no record", usage.engine_faults));
+      log::error(usage.outage.empty()
+                     ? fmt::format("the engine failed on {} lines, which got no record", usage.engine_faults)
+                     : usage.outage + "; the same command resumes the batch");
       return ExitCode::Failed;
     }
     log::info(kStopped);
@@ -130,7 +172,10 @@ class BatchCommand : public Command {
   BatchShard shard_;
   bool retry_failed_ = false;
   std::optional<uint64_t> max_failures_;
+  int concurrency_ = 0;
+  ClientFlags client_;
   EngineFlags flags_;
+  std::string engine_flag_;  // The first that changed them.
 };
 
 }  // namespace

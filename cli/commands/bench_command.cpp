@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "cli/flags/engine_flags.h"
 #include "cli/flags/load_flags.h"
+#include "cli/flags/sampling_flags.h"
 #include "comm/collectives/solo_collectives.h"
 #include "core/io/report.h"
 #include "launch/with_engine.h"
@@ -30,6 +31,7 @@ class BenchCommand : public Command {
   }
 
   ExitCode run(const Invocation& invocation) override {
+    invocation.world.together([&] { check_sampling(load_.sampling, !load_.data.empty()); });
     if (!client_.server.empty()) return bench_server(invocation, client_, load_);
     if (load_.is_given()) throw InputError("a load needs --server");
     workload_.sampling = load_.sampling;

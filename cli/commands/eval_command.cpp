@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "cli/command.h"
+#include "cli/flags/client_flags.h"
 #include "cli/flags/engine_flags.h"
 #include "cli/flags/sampling_flags.h"
+#include "coordinator/request/prepared_request.h"
+#include "coordinator/text/templates/chat_template.h"
 #include "core/io/log.h"
 #include "core/io/replace_file.h"
 #include "launch/with_engine.h"
@@ -24,7 +27,10 @@ class EvalCommand : public Command {
  public:
   void declare(OptionTable& options) final {
     options.group("Evaluation");
-    options.add("data", data_.file, "JSON Lines, gzipped or not").value_name("FILE").required();
+    options.add("data", data_.file, "JSON Lines or a JSON array, gzipped or not")
+        .value_name("FILE")
+        .required();
+    options.add("prompt-key", data_.prompt_key, "The key that holds the prompt").value_name("NAME");
     options.add("num-samples", data_.num_samples, "Use only the first N samples").at_least(1);
     options.add("category", data_.category, "Use only the rows of this category");
     options.add("concurrency", run_.concurrency, "How many samples run at once")
@@ -34,30 +40,22 @@ class EvalCommand : public Command {
                 run_.chat ? "Apply the chat template" : "Apply the chat template (default: if there is one)");
     declare_max_input_length(options, flags_);
     declare_own(options);
-    declare_engine(options, flags_);
+    client_.declare(options);
+    options.watch(flags_, engine_flag_, [&] { declare_engine(options, flags_); });
   }
 
   ExitCode run(const Invocation& invocation) final {
     // Before the weights load, so that a mistake shows at once.
     invocation.world.together([&] {
+      client_.refuse_unused(engine_flag_);
       adjust_flags(invocation);
+      check_sampling(run_.sampling, /*is_chat=*/false);
       if (!invocation.world.is_leader()) return;
       samples_ = eval::read_samples(data_, task_);
       prepare();
     });
     run_.max_input_length = flags_.max_input_length;
-
-    return with_engine(invocation.world, flags_, [&](Engine& engine) {
-      const EngineInfo& info = engine.info();
-      if (info.tokenizer == nullptr) throw InputError("eval needs a tokenizer; name one with --tokenizer");
-      eval::Runner runner({engine, *info.tokenizer, *info.chat_template, info.context_length,
-                           [&] { engine.clear_prefix_cache(); }},
-                          run_, samples_);
-      const eval::Verdict verdict = measure(runner);
-      invocation.print(invocation.json ? verdict.report.json() : verdict.report.text());
-      for (const std::string& miss : verdict.misses) log::error(miss);
-      return verdict.misses.empty() ? ExitCode::Done : ExitCode::Failed;
-    });
+    return client_.server.empty() ? run_here(invocation) : run_on_server(invocation);
   }
 
  protected:
@@ -70,6 +68,7 @@ class EvalCommand : public Command {
   virtual void declare_own(OptionTable& options) = 0;
   virtual void adjust_flags(const Invocation& /*invocation*/) {}  // On every rank.
   virtual void prepare() {}                                       // On rank 0, with the samples read.
+  virtual void inspect(const rpc::ServerInfo& /*server*/) const {}
   virtual eval::Verdict measure(eval::Runner& runner) = 0;
 
   void declare_generation(OptionTable& options) {
@@ -77,13 +76,52 @@ class EvalCommand : public Command {
     declare_sampling(options, run_.sampling);
   }
 
+  ClientFlags client_;
   EngineFlags flags_;
   eval::RunOptions run_;
   eval::DataOptions data_;
   std::vector<eval::Sample> samples_;
 
  private:
+  ExitCode run_here(const Invocation& invocation) {
+    const Rank rank(invocation.world, flags_);
+    invocation.world.together(
+        [&] { check_sampling(run_.sampling, /*is_chat=*/false, rank.config().vocab_size); });
+    return with_engine(rank, [&](Engine& engine) {
+      const EngineInfo& info = engine.info();
+      if (info.tokenizer == nullptr) throw InputError("eval needs a tokenizer; name one with --tokenizer");
+      const auto tokenize = [&](const Request& request) { return prompt_tokens(request, info); };
+      return evaluate({engine, tokenize, *info.tokenizer, !info.chat_template->empty(), info.context_length},
+                      invocation);
+    });
+  }
+
+  ExitCode run_on_server(const Invocation& invocation) {
+    ExitCode exit_code = ExitCode::Done;
+    invocation.world.together([&] {
+      if (!invocation.world.is_leader()) return;
+      rpc::Client server(client_.resolve(), rpc::WhenFull::Wait);
+      const rpc::ServerInfo info = server.info();
+      if (!info.has_tokenizer)
+        throw InputError("eval needs a tokenizer; give the server one with --tokenizer");
+      inspect(info);
+      const auto tokenize = [&](const Request& request) { return server.tokenize(request); };
+      exit_code = evaluate({server, tokenize, server.decoder(), info.has_chat_template, info.context_length},
+                           invocation);
+    });
+    return exit_code;
+  }
+
+  ExitCode evaluate(eval::Subject subject, const Invocation& invocation) {
+    eval::Runner runner(std::move(subject), run_, samples_);
+    const eval::Verdict verdict = measure(runner);
+    invocation.print(invocation.json ? verdict.report.json() : verdict.report.text());
+    for (const std::string& miss : verdict.misses) log::error(miss);
+    return verdict.misses.empty() ? ExitCode::Done : ExitCode::Failed;
+  }
+
   eval::Task task_;
+  std::string engine_flag_;  // The first that changed them.
 };
 
 class AcceptanceCommand final : public EvalCommand {
@@ -109,12 +147,19 @@ class AcceptanceCommand final : public EvalCommand {
       throw InputError("tokens per step is measured on single answers; drop --n and --num-beams");
     }
     if (!options_.chain_depth) return;
+    if (!client_.server.empty()) throw InputError("--steps sets the tree, so it does not go with --server");
     if (!flags_.worker.medusa_choices.empty() || flags_.worker.max_draft_len != 0) {
       throw InputError("--steps sets the tree, so it does not go with --medusa-choices or --max-draft-len");
     }
     flags_.worker.medusa_choices =
         fmt::format("[[{}]]", fmt::join(std::vector(*options_.chain_depth, 0), ","));
     flags_.worker.max_draft_len = *options_.chain_depth;
+  }
+
+  void inspect(const rpc::ServerInfo& server) const override {
+    if (!server.adapts_tree) return;
+    log::warn(
+        "the server's tree shrinks with its load; to measure the drafter alone, serve with --fixed-tree");
   }
 
   eval::Verdict measure(eval::Runner& runner) override { return measure_acceptance(runner, options_); }
@@ -183,6 +228,7 @@ class QualityCommand final : public ThresholdCommand {
  private:
   void declare_own(OptionTable& options) override {
     declare_thresholds(options);
+    options.add("reference-key", data_.reference_key, "The key that holds the reference").value_name("NAME");
     options.add("rouge1-threshold", rouge1_threshold_, "ROUGE-1, from 0 to 100, must be above this");
     options.add("output-dir", output_dir_, "Save outputs.jsonl and report.json here").value_name("DIR");
     options.add("compare", compare_, "Another engine's outputs, to score beside ours").value_name("FILE");

@@ -1,6 +1,9 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <iostream>
 
 #include "cli/command.h"
 #include "cli/commands/generate_output.h"
@@ -28,6 +31,20 @@ std::vector<TokenId> parse_token_ids(const std::string& text) {
   std::vector<TokenId> tokens;
   for (const std::string& word : split_number_list(text)) parse_value(word, tokens.emplace_back());
   return tokens;
+}
+
+// Without a byte order mark or the last line's end, and with Unix line ends. Empty from a terminal.
+std::string read_standard_input() {
+  if (isatty(STDIN_FILENO) != 0) return {};
+  log::info("reading the prompt from standard input");
+  std::string text;
+  for (std::string line; std::getline(std::cin, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    text += line + '\n';
+  }
+  if (!text.empty()) text.pop_back();
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 // Keeps a prompt's start. A chat also keeps the end of its template, which opens the assistant's turn.
@@ -66,7 +83,8 @@ class GenerateCommand : public Command {
           .value_name(placeholder)
           .arity = Option::Arity::Many;
     };
-    add_prompts("prompt", "One or more texts, answered side by side", "TEXT", std::identity());
+    add_prompts("prompt", "One or more texts, answered side by side (default, or -: standard input)", "TEXT",
+                std::identity());
     add_prompts("prompt-token-ids", "One or more prompts such as 1,2,3", "IDS", parse_token_ids);
     options.add("chat", chat_, "Each text is a user's turn, laid out by the chat template");
     options.add("system", system_, "With --chat, the system message");
@@ -79,8 +97,13 @@ class GenerateCommand : public Command {
   ExitCode run(const Invocation& invocation) override {
     World& world = invocation.world;
     world.together([&] { check_flags(); });
+    world.together([&] {
+      if (world.is_leader()) take_standard_input();
+    });
     if (client_.server.empty()) {
-      return with_engine(world, engine_, [&](Engine& engine) {
+      const Rank rank(world, engine_);
+      world.together([&] { check_sampling(sampling_, chat_, rank.config().vocab_size); });
+      return with_engine(rank, [&](Engine& engine) {
         const auto tokenize = [&](const Request& request) { return prompt_tokens(request, engine.info()); };
         return generate({engine, engine.info().tokenizer != nullptr, tokenize}, invocation);
       });
@@ -97,13 +120,25 @@ class GenerateCommand : public Command {
 
  private:
   void check_flags() const {
-    if (prompts_.empty()) throw InputError("give --prompt or --prompt-token-ids");
     if (client_.server.empty() == engine_.model.empty()) throw InputError("give either --model or --server");
     client_.refuse_unused(engine_flag_);
     if (system_ && !chat_) throw InputError("--system needs --chat");
     const auto is_text = [](const Prompt& prompt) { return std::holds_alternative<std::string>(prompt); };
     if (chat_ && !std::ranges::all_of(prompts_, is_text))
       throw InputError("--chat needs text, not token ids");
+    check_sampling(sampling_, chat_);
+  }
+
+  // With nothing to read, a dash stays the prompt.
+  void take_standard_input() {
+    const auto dash = std::ranges::find_if(prompts_, [](const Prompt& prompt) {
+      return std::holds_alternative<std::string>(prompt) && std::get<std::string>(prompt) == "-";
+    });
+    if (!prompts_.empty() && dash == prompts_.end()) return;
+    const std::string text = read_standard_input();
+    if (!text.empty()) (prompts_.empty() ? prompts_.emplace_back() : *dash) = text;
+    if (prompts_.empty())
+      throw InputError("give --prompt or --prompt-token-ids, or a prompt on standard input");
   }
 
   Request request_for(const Prompt& prompt, const Source& source) const {

@@ -5,7 +5,8 @@ namespace gorgon {
 void declare_conversations(OptionTable& table, ConversationSource& source) {
   table.group("Data");
   table.add("prompts", source.prompts,
-            "JSONL with prompt, messages or turns, or a batch input (default: the model writes its own)");
+            "JSON Lines or a JSON array of prompts or chats (default: the model writes its own)");
+  table.add("prompt-key", source.prompt_key, "The key that holds the prompt").value_name("NAME");
   table.add("replies", source.replies, "The output of `batch` for --prompts, to use instead of new replies");
   table.add("data", source.data, "JSONL of token ids: read if it exists, else written");
   table

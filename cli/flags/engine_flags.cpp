@@ -62,11 +62,15 @@ void declare_placement(EngineFlags& flags, OptionTable& options) {
   declare_devices(options, flags);
   Choices<std::optional<DType>> dtypes{
       {"auto", std::nullopt}, {"bf16", DType::BF16}, {"fp16", DType::F16}, {"fp32", DType::F32}};
-  options.add_choice("dtype", flags.worker.dtype, dtypes, "The type of weights and activations");
+  const Choices<std::string> torch_names{{"bfloat16", "bf16"}, {"float16", "fp16"}, {"half", "fp16"},
+                                         {"float32", "fp32"},  {"float", "fp32"},   {"fp8_e4m3", "fp8"}};
+  options.add_choice("dtype", flags.worker.dtype, dtypes, "The type of weights and activations")
+      .also_takes(torch_names);
   options.add_choice("quantize", flags.worker.quantize, {{"none", false}, {"fp8", true}},
                      "Quantize the weights as they load");
   dtypes.emplace_back("fp8", DType::FP8);
-  options.add_choice("kv-dtype", flags.worker.kv_dtype, dtypes, "The type of the KV cache");
+  options.add_choice("kv-dtype", flags.worker.kv_dtype, dtypes, "The type of the KV cache")
+      .also_takes(torch_names);
   options.add("threads", flags.threads, "Threads for each CPU rank (default: its share of the cores)")
       .at_least(1)
       .at_most(1024);

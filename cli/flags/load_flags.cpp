@@ -15,13 +15,14 @@ constexpr int kRequestsPerClient = 4;
 constexpr int kDefaultTokens = 128;
 constexpr int kFewestRequests = 16;
 
-std::vector<Prompt> read_prompts(const std::filesystem::path& file, bool chat) {
+std::vector<Prompt> read_prompts(const LoadFlags& flags) {
   eval::DataOptions source;
-  source.file = file;
+  source.file = flags.data;
+  source.prompt_key = flags.prompt_key;
   std::vector<Prompt> prompts;
-  for (const eval::Sample& sample : eval::read_samples(source, eval::Task::Text)) {
-    const std::string& text = sample.turns.front();
-    prompts.push_back(chat ? Prompt(Chat{{"user", text}}) : text);
+  for (eval::Sample& sample : eval::read_samples(source, eval::Task::Load)) {
+    const auto* text = std::get_if<std::string>(&sample.asked.prompt);
+    prompts.push_back(flags.chat && text != nullptr ? Chat{{"user", *text}} : std::move(sample.asked.prompt));
   }
   return prompts;
 }
@@ -30,8 +31,9 @@ std::vector<Prompt> read_prompts(const std::filesystem::path& file, bool chat) {
 
 void LoadFlags::declare(OptionTable& options) {
   options.group("Load");
-  options.add("data", data, "Prompts, as JSON Lines in any form that eval reads (default: random tokens)");
-  options.add("chat", chat, "Each prompt of --data is a user's turn");
+  options.add("data", data, "Prompts, in any form that eval reads (default: random tokens)");
+  options.add("prompt-key", prompt_key, "The key that holds the prompt").value_name("NAME");
+  options.add("chat", chat, "Each text of --data is a user's turn");
   options.add("prompt-tokens", prompt_tokens, "The length of random prompts (default: 128)")
       .at_least(1)
       .at_most(1 << 24);
@@ -47,9 +49,10 @@ void LoadFlags::declare(OptionTable& options) {
 
 LoadResult LoadFlags::run(Service& service, int vocab_size) const {
   if (chat && data.empty()) throw InputError("--chat needs --data");
+  if (!prompt_key.empty() && data.empty()) throw InputError("--prompt-key needs --data");
   if (prompt_tokens && !data.empty())
     throw InputError("--prompt-tokens is for random prompts, not for --data");
-  const std::vector<Prompt> prompts = data.empty() ? std::vector<Prompt>() : read_prompts(data, chat);
+  const std::vector<Prompt> prompts = data.empty() ? std::vector<Prompt>() : read_prompts(*this);
 
   LoadShape shape;
   shape.concurrency = concurrency.value_or(rate ? 0 : 1);

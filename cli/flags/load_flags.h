@@ -12,6 +12,7 @@ namespace gorgon {
 // What load to make. To run one without a command line, set the fields.
 struct LoadFlags {
   std::filesystem::path data;  // Empty: prompts of random tokens, whose answers ignore the end token.
+  std::string prompt_key;
   bool chat = false;
   std::optional<int> prompt_tokens;  // Unset: 128, like max_tokens.
   std::optional<int> requests;       // Unset: the file's prompts, or four for each unit of concurrency.
@@ -21,7 +22,9 @@ struct LoadFlags {
 
   LoadFlags() { sampling.temperature = 0; }
   void declare(OptionTable& options);
-  bool is_given() const { return !data.empty() || chat || prompt_tokens || requests || concurrency || rate; }
+  bool is_given() const {
+    return !data.empty() || !prompt_key.empty() || chat || prompt_tokens || requests || concurrency || rate;
+  }
 
   // Throws InputError. Requests that fail are counted in the result.
   LoadResult run(Service& service, int vocab_size) const;

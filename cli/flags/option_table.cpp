@@ -7,6 +7,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "cli/flags/advice.h"
+
 namespace gorgon {
 namespace {
 
@@ -100,6 +102,14 @@ Option& Option::at_most(double bound) {
   return *this;
 }
 
+Option& Option::also_takes(Choices<std::string> spellings) {
+  store = [spellings = std::move(spellings), store = store](const std::string& text) {
+    const auto found = std::ranges::find(spellings, text, &Choices<std::string>::value_type::first);
+    store(found == spellings.end() ? text : found->second);
+  };
+  return *this;
+}
+
 Option& OptionTable::add_parsed(std::string name, std::string help,
                                 std::function<void(const std::string&)> store) {
   Option& option = options_.emplace_back();
@@ -126,7 +136,11 @@ std::optional<std::string> OptionTable::parse(const std::string& command, const 
     throw InputError(fmt::format("{}; see `{} --help`", error.what(), command));
   }
   if (const auto unknown = app.remaining(); !unknown.empty()) {
-    throw InputError(fmt::format("unknown argument '{}'; see `{} --help`", unknown.front(), command));
+    std::vector<std::string> names;
+    for (const Option& option : options_) names.push_back(option.name);
+    const std::string advice = advice_on(unknown.front(), names);
+    throw InputError(fmt::format("unknown argument '{}'; {}{}see `{} --help`", unknown.front(), advice,
+                                 advice.empty() ? "" : "; ", command));
   }
   for (const Option& option : options_) {
     const auto& values = app.get_option("--" + option.name)->results();

@@ -67,6 +67,7 @@ struct Option {
   Option& value_name(std::string text);  // For the help: FILE, HOST:PORT.
   Option& at_least(double bound);        // For numbers.
   Option& at_most(double bound);
+  Option& also_takes(Choices<std::string> spellings);  // Other spellings, each with the value that it means.
 };
 
 // A command's flags. Targets must outlive parse(), and what they hold beforehand is the default.

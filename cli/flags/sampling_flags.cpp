@@ -6,7 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "coordinator/request/constraint.h"
 #include "coordinator/request/sampling_fields.h"
+#include "coordinator/request/validation.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 
 namespace gorgon {
 namespace {
@@ -90,6 +93,26 @@ void declare_sampling(OptionTable& options, SamplingParams& params) {
     if (preset == true) option.default_text = "true";
   }
   options.group("Options");
+}
+
+void check_sampling(SamplingParams params, bool is_chat, std::optional<int> vocab_size) try {
+  settle_off_values(params);
+  if (!vocab_size) {
+    params.draft_logits.clear();
+    params.draft_acceptance_threshold.reset();
+  }
+  validate(params, vocab_size.value_or(std::numeric_limits<int>::max()));
+  if (params.max_tokens && params.min_tokens > *params.max_tokens) {
+    refuse(fmt::format("min_tokens must be at most max_tokens, {}; got {}", *params.max_tokens,
+                       params.min_tokens));
+  }
+  // Any tokenizer shows whether a schema or a tool is well formed.
+  const Tokenizer bytes = Tokenizer::of_bytes();
+  EngineInfo engine;
+  engine.tokenizer = &bytes;
+  constraint_of(params, {}, is_chat, engine);
+} catch (const RequestError& error) {
+  throw InputError(error.what());
 }
 
 std::vector<std::string> split_number_list(std::string text) {

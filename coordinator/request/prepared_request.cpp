@@ -9,6 +9,7 @@
 
 #include "coordinator/request/constraint.h"
 #include "coordinator/request/request_bytes.h"
+#include "coordinator/request/sampling_fields.h"
 #include "coordinator/request/validation.h"
 #include "coordinator/text/grammar/compiler.h"
 #include "coordinator/text/templates/chat_template.h"
@@ -153,17 +154,6 @@ void cut_drafts(SamplingParams& params, size_t count, size_t vocab_size) {
 uint64_t random_seed() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
-}
-
-// The values by which clients say that they do not use a field.
-void settle_off_values(SamplingParams& params) {
-  std::erase(params.stop, "");
-  std::erase(params.bad_words, "");
-  if (params.top_k == -1) params.top_k = 0;
-  if (params.top_p == 0) {  // As for OpenAI, only the likeliest token is left.
-    params.top_p = 1;
-    params.temperature = 0;
-  }
 }
 
 void constrain(PreparedRequest& prepared, bool is_chat, const EngineInfo& engine) {

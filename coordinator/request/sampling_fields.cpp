@@ -121,9 +121,9 @@ void read(JsonString& out, const json& value, std::string_view /*name*/) {
 void read(EarlyStopping& out, const json& value, std::string_view name) {
   if (value == "never") {
     out = EarlyStopping::Never;
-  } else if (value == true || value == "true") {
+  } else if (value == true || value == "true" || value == "True" || value == 1 || value == "1") {
     out = EarlyStopping::Always;
-  } else if (value == false || value == "false") {
+  } else if (value == false || value == "false" || value == "False" || value == 0 || value == "0") {
     out = EarlyStopping::Heuristic;
   } else {
     refuse(fmt::format("{} must be true, false or 'never'", name));
@@ -176,6 +176,20 @@ void set_sampling_field(SamplingParams& params, const SamplingField& field, cons
 
 json get_sampling_field(const SamplingParams& params, const SamplingField& field) {
   return std::visit([&](auto member) { return write(params.*member); }, field.member);
+}
+
+void settle_off_values(SamplingParams& params) {
+  std::erase(params.stop, "");
+  std::erase(params.bad_words, "");
+  // Beside a top_k it is off, as in TensorRT-LLM. Alone it leaves the likeliest token, as for OpenAI.
+  if (params.top_p == 0) {
+    params.top_p = 1;
+    if (params.top_k <= 1) params.temperature = 0;
+  }
+  // TensorRT-LLM's scripts send top_k 1 and early_stopping 1, with beams or without.
+  if (params.top_k == -1 || (params.top_k == 1 && params.num_beams > 1)) params.top_k = 0;
+  if (params.num_beams == 1 && params.early_stopping == EarlyStopping::Always)
+    params.early_stopping = EarlyStopping::Heuristic;
 }
 
 }  // namespace gorgon

@@ -39,4 +39,7 @@ void set_sampling_field(SamplingParams& params, const SamplingField& field, cons
 // The value in the form that set_sampling_field() takes; null if the field is unset.
 nlohmann::json get_sampling_field(const SamplingParams& params, const SamplingField& field);
 
+// Replaces the values by which clients say that they do not use a field.
+void settle_off_values(SamplingParams& params);
+
 }  // namespace gorgon

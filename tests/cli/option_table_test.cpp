@@ -71,7 +71,12 @@ TEST_F(OptionTableTest, NamesTheFlagAtFault) {
       {{"--penalty", "1e99"}, "--penalty: 1e99 is out of range"},
       {{"--dtype", "fp8"}, "--dtype: 'fp8' is not one of auto|bf16|fp16|fp32"},
       {{"--drafter", "ngram,ngram"}, "--drafter: 'ngram' is listed twice"},
-      {{"--topk", "1"}, "unknown argument '--topk'"},
+      {{"--topk", "1"}, "unknown argument '--topk'; the nearest flag is --top-k;"},
+      {{"--pen=1"}, "the nearest flag is --penalty;"},
+      {{"--random_seed=1"}, "use --seed;"},
+      {{"-tp", "2"}, "mpirun"},
+      {{"--ignore-eos", "false"}, "takes =false"},
+      {{"--max_ite", "1"}, "unknown argument '--max_ite'; see"},  // This table has no --num-samples.
   };
   for (const auto& bad : cases) {
     EXPECT_THAT([&] { parse(bad.first); }, ThrowsMessage<InputError>(HasSubstr(bad.second)));

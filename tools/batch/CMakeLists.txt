@@ -1,1 +1,1 @@
-gorgon_library(batch LINKS gorgon_openai)
+gorgon_library(batch LINKS gorgon_prompts)

@@ -13,9 +13,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+constexpr const char* kKeys = "custom_id, url and body";
 constexpr uint64_t kHashStart = 0xcbf29ce484222325;
-constexpr size_t kSampleBytes = 1024;
 
 // FNV-1a. Output files keep it, so it may not depend on the build.
 uint64_t hash_of(std::string_view text, uint64_t hash = kHashStart) {
@@ -33,27 +32,42 @@ std::string text_field(const json& line, const char* name) {
   return read_json<std::string>(field(line, name), name);
 }
 
+const json& custom_id_of(const json& line) {
+  const json& id = field(line, "custom_id");
+  if (!id.is_string() && !id.is_number_integer()) refuse("custom_id must be a string or an integer");
+  return id;
+}
+
 std::optional<std::string> custom_id_in(const std::string& text) {
   try {
-    return text_field(parse_request_json(text, "the line"), "custom_id");
+    return dump_json(custom_id_of(parse_request_json(text, "the line")));
   } catch (const RequestError&) {
     return std::nullopt;
   }
 }
 
+bool is_post(const json& method) {
+  const auto upper = [](unsigned char letter) { return std::toupper(letter); };
+  return method.is_string() &&
+         std::ranges::equal(method.get<std::string>(), std::string_view("POST"), {}, upper);
+}
+
+// Azure's batch files have no version in their urls.
+std::optional<openai::Route> route_of(std::string_view url) {
+  for (const std::string_view start : {"/", "v1/"}) {
+    if (url.starts_with(start)) url.remove_prefix(start.size());
+  }
+  if (url.ends_with('/')) url.remove_suffix(1);
+  return openai::route_of(fmt::format("/v1/{}", url));
+}
+
 openai::Body body_of(const json& line) {
-  if (line.contains("method") && line["method"] != "POST") refuse("method must be POST");
-  const auto route = openai::route_of(text_field(line, "url"));
+  if (line.contains("method") && !is_post(line["method"])) refuse("method must be POST");
+  const auto route = route_of(text_field(line, "url"));
   if (!route) refuse("url must be /v1/chat/completions or /v1/completions");
   openai::Body body = openai::parse_body(*route, field(line, "body"));
   if (body.format.stream) refuse("stream must be false in a batch");
   return body;
-}
-
-const char* what_it_is(std::string_view first_line) {
-  if (first_line.empty()) return "is empty";
-  if (first_line.starts_with('[')) return "is a JSON array";
-  return first_line.find_first_of(",;\t") != std::string_view::npos ? "looks like CSV" : "is not JSON Lines";
 }
 
 // Finds repeats by sorting. A hash set would take five times the ids' own memory.
@@ -95,43 +109,18 @@ BatchInput::BatchInput(std::filesystem::path path) : path_(std::move(path)), fin
     throw InputError(
         fmt::format("{} must be a regular file, since a batch reads it again to resume", path_.string()));
   }
-  file_.open(path_, std::ios::binary);
-  if (!file_)
-    throw InputError(
-        fmt::format("cannot read {}: {}", path_.string(), std::generic_category().message(errno)));
-
+  RowReader rows(path_, kKeys);
   IdList ids;
-  std::string first_line;
   bool has_objects = false;
-  bool has_ids = false;
-  while (advance()) {
-    if (lines_read_ == 1) {
-      refuse_binary_formats();
-      first_line = text_.substr(0, kSampleBytes);
-    }
-    fingerprint_ = hash_of("\n", hash_of(text_, fingerprint_));
-    line_hashes_.push_back(hash_of(text_));
-    const std::optional<std::string> id = custom_id_in(text_);
-    has_ids |= id.has_value();
-    has_objects |= text_[text_.find_first_not_of(" \t\r")] == '{';
-    ids.add(id);
+  while (const std::optional<Row> row = rows.next()) {
+    fingerprint_ = hash_of("\n", hash_of(row->text, fingerprint_));
+    line_hashes_.push_back(hash_of(row->text));
+    has_objects |= row->is_object();
+    ids.add(custom_id_in(row->text));
   }
-  if (!has_ids && (!has_objects || first_line.starts_with('['))) {
-    throw InputError(fmt::format("{} {}; a batch file has one JSON object on each line", path_.string(),
-                                 what_it_is(first_line)));
-  }
+  if (!has_objects) rows.refuse_form();
   repeats_id_ = ids.repeats();
-  file_.clear();
-  file_.seekg(0);
-  lines_read_ = number_ = 0;
-}
-
-void BatchInput::refuse_binary_formats() const {
-  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF") || text_.starts_with("\x1F\x8B")) {
-    throw InputError(path_.string() + " is UTF-16 or compressed; a batch file is plain UTF-8");
-  }
-  if (text_.starts_with("PAR1"))
-    throw InputError(path_.string() + " is Parquet; a batch file has one JSON object on each line");
+  rows_.emplace(path_, kKeys);
 }
 
 std::optional<size_t> BatchInput::find_line(uint64_t hash) {
@@ -146,34 +135,23 @@ std::optional<size_t> BatchInput::find_line(uint64_t hash) {
   return *found;
 }
 
-bool BatchInput::advance() {
-  while (std::getline(file_, text_)) {
-    ++number_;
-    // On any line, since files get joined with cat.
-    if (text_.starts_with(kByteOrderMark)) text_.erase(0, kByteOrderMark.size());
-    text_.erase(text_.find_last_not_of(" \t\r") + 1);
-    if (text_.empty()) continue;
-    ++lines_read_;
-    return true;
-  }
-  if (file_.bad()) throw std::runtime_error("cannot read on in " + path_.string());
-  return false;
-}
-
 BatchLine BatchInput::read(size_t index) {
-  while (lines_read_ <= index && advance()) {
-  }
-  if (lines_read_ <= index || hash_of(text_) != line_hashes_[index]) {
+  std::optional<Row> row;
+  for (; lines_read_ <= index; ++lines_read_) row = rows_->next();
+  if (!row || hash_of(row->text) != line_hashes_[index]) {
     throw InputError(path_.string() + " has changed while the batch was running");
   }
   BatchLine line;
   line.index = index;
-  line.number = number_;
+  line.place = row->place();
   try {
-    const json parsed = parse_request_json(text_, "the line");
-    std::string id = text_field(parsed, "custom_id");
-    if (repeats_id_[index]) refuse("an earlier line already has the custom_id " + quoted_excerpt(id));
-    line.custom_id = std::move(id);
+    const json parsed = parse_request_json(row->text, "the line");
+    const json& id = custom_id_of(parsed);
+    if (repeats_id_[index]) {
+      refuse("an earlier line already has the custom_id " +
+             (id.is_string() ? quoted_excerpt(id.get<std::string>()) : dump_json(id)));
+    }
+    line.custom_id = dump_json(id);
     line.body = body_of(parsed);
   } catch (const RequestError& error) {
     line.problem = error;

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "coordinator/api/openai/body.h"
+#include "tools/prompts/rows.h"
 
 namespace gorgon {
 
@@ -19,11 +19,11 @@ struct BatchShard {
   bool has(size_t line) const { return line % count == static_cast<size_t>(index); }
 };
 
-// A line that is not blank. Exactly one of `body` and `problem` is set.
+// A line that is not blank, or an item of an array. Exactly one of `body` and `problem` is set.
 struct BatchLine {
-  size_t index = 0;                      // Among such lines.
-  size_t number = 0;                     // As an editor counts.
-  std::optional<std::string> custom_id;  // Unset if it is missing, or an earlier line has it.
+  size_t index = 0;                // Among such lines.
+  std::string place;               // "line 3", as an editor counts, or "item 3".
+  std::string custom_id = "null";  // As JSON. Null if it is missing, or an earlier line has it.
   std::optional<openai::Body> body;
   std::optional<RequestError> problem;
 };
@@ -47,14 +47,9 @@ class BatchInput {
   BatchLine read(size_t index);
 
  private:
-  bool advance();
-  void refuse_binary_formats() const;
-
   std::filesystem::path path_;
-  std::ifstream file_;
-  std::string text_;  // The current line.
+  std::optional<RowReader> rows_;
   size_t lines_read_ = 0;
-  size_t number_ = 0;
 
   uint64_t fingerprint_ = 0;
   std::vector<uint64_t> line_hashes_;

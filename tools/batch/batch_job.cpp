@@ -57,21 +57,21 @@ UpdateHandler collector(std::shared_ptr<Inbox> inbox, Answer answer, std::shared
 
 class BatchRun {
  public:
-  BatchRun(Engine& engine, BatchInput& input, BatchOutput& output)
-      : engine_(&engine),
+  BatchRun(const BatchTarget& target, BatchInput& input, BatchOutput& output)
+      : target_(&target),
         input_(&input),
         output_(&output),
-        most_open_requests_(kRequestsPerSlot * engine.info().limits.slot_count + kSpareRequests),
+        most_open_requests_(target.concurrency > 0 ? target.concurrency
+                                                   : kRequestsPerSlot * target.slots + kSpareRequests),
         reported_(output.counts().done()),
         progress_("batch", static_cast<int64_t>(output.counts().total), "requests",
                   static_cast<int64_t>(reported_)) {}
 
   BatchUsage run(const std::function<bool()>& should_stop) {
     const auto started = Clock::now();
-    while ((next_line_ < input_->size() || !open_lines_.empty()) && !should_stop() &&
-           faults_in_a_row_ < kMostFaultsInARow && engine_->health() == EngineHealth::Serving) {
+    while ((can_start() || !open_lines_.empty()) && !should_stop() && faults_in_a_row_ < kMostFaultsInARow) {
       fill_engine();
-      save_answers(open_lines_.empty() || (has_room() && next_line_ < input_->size()) ? 0ms : kPollInterval);
+      save_answers(open_lines_.empty() || can_start() ? 0ms : kPollInterval);
     }
     save_answers(0ms);
     usage_.seconds = std::chrono::duration<double>(Clock::now() - started).count();
@@ -86,12 +86,15 @@ class BatchRun {
     size_t unanswered = 0;
   };
 
-  bool has_room() const { return open_requests_ < most_open_requests_; }
+  // A server that drains takes no new requests, but finishes the open ones.
+  bool can_start() const {
+    return next_line_ < input_->size() && open_requests_ < most_open_requests_ && usage_.outage.empty();
+  }
 
   // Bounded in time, since bad lines take no room and long prompts are slow to tokenize.
   void fill_engine() {
     const auto deadline = Clock::now() + kPollInterval;
-    for (; has_room() && next_line_ < input_->size() && Clock::now() < deadline; ++next_line_) {
+    for (; can_start() && Clock::now() < deadline; ++next_line_) {
       if (output_->needs(next_line_)) start(read_next_line());
     }
   }
@@ -129,7 +132,7 @@ class BatchRun {
         least_bytes += cost.least_answer_bytes;
         if (least_bytes > kMaxLineBytes) throw too_large();
       };
-      open.requests.push_back(engine_->submit(
+      open.requests.push_back(target_->service.submit(
           std::move(request), collector(inbox_, {open.line.index, open.requests.size(), {}}, line_bytes)));
       ++open.unanswered;
       ++open_requests_;
@@ -140,7 +143,7 @@ class BatchRun {
   void abandon(OpenLine& open, const RequestError& error) {
     if (open.line.problem) return;
     open.line.problem = error;
-    for (const RequestId request : open.requests) engine_->cancel(request);
+    for (const RequestId request : open.requests) target_->service.cancel(request);
   }
 
   void save_answers(Clock::duration patience) {
@@ -159,8 +162,7 @@ class BatchRun {
   void finish(OpenLine& open) {
     const BatchLine& line = open.line;
     if (!line.problem) {
-      const EngineInfo& info = engine_->info();
-      openai::ResponseWriter writer(line.body->format, info.options.model_name, info.tokenizer);
+      openai::ResponseWriter writer(line.body->format, target_->model_name, target_->decoder);
       for (const Update& result : open.results) {
         usage_.prompt_tokens += result.usage.prompt_tokens;
         usage_.completion_tokens += result.usage.completion_tokens;
@@ -171,7 +173,10 @@ class BatchRun {
       ++usage_.engine_faults;
       ++faults_in_a_row_;
       log_reason(line, "is left for the next run");
-    } else if (line.problem->code() != ErrorCode::Unavailable) {  // That is no fault of the line.
+    } else if (line.problem->code() == ErrorCode::Unavailable ||
+               line.problem->code() == ErrorCode::Cancelled) {
+      usage_.outage = line.problem->what();  // That is no fault of the line.
+    } else {
       output_->add_error(line, *line.problem);
       log_reason(line, "failed");
     }
@@ -180,12 +185,12 @@ class BatchRun {
 
   void log_reason(const BatchLine& line, const char* outcome) {
     if (++reasons_ > kLoggedReasons) return;
-    log::warn(fmt::format("line {} {}{}", line.number, outcome,
+    log::warn(fmt::format("{} {}{}", line.place, outcome,
                           reasons_ == kLoggedReasons ? ", and later ones are not logged" : ""),
               {{"reason", line.problem->what()}});
   }
 
-  Engine* engine_;
+  const BatchTarget* target_;
   BatchInput* input_;
   BatchOutput* output_;
   size_t most_open_requests_;
@@ -203,9 +208,9 @@ class BatchRun {
 
 }  // namespace
 
-BatchUsage run_batch(Engine& engine, BatchInput& input, BatchOutput& output,
+BatchUsage run_batch(const BatchTarget& target, BatchInput& input, BatchOutput& output,
                      const std::function<bool()>& should_stop) {
-  return BatchRun(engine, input, output).run(should_stop);
+  return BatchRun(target, input, output).run(should_stop);
 }
 
 }  // namespace gorgon

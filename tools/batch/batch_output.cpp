@@ -234,8 +234,8 @@ void BatchOutput::add_error(const BatchLine& line, const RequestError& error) {
   openai::JsonText text;
   text << dump_json(body);
   add(line, status, std::move(text),
-      dump_json({{"code", body["error"]["type"]},
-                 {"message", fmt::format("line {}: {}", line.number, error.what())}}));
+      dump_json(
+          {{"code", body["error"]["type"]}, {"message", fmt::format("{}: {}", line.place, error.what())}}));
 }
 
 void BatchOutput::add(const BatchLine& line, int status, openai::JsonText body, const std::string& error) {
@@ -243,7 +243,7 @@ void BatchOutput::add(const BatchLine& line, int status, openai::JsonText body, 
       fmt::format("{}{}_{:0{}x}", id_prefix_, line.index, input_.hash_of_line(line.index), kHashDigits);
   unwritten_ +=
       fmt::format(R"({{"id":"{0}","custom_id":{1},"response":{{"status_code":{2},"request_id":"{0}","body":)",
-                  id, line.custom_id ? dump_json(*line.custom_id) : "null", status);
+                  id, line.custom_id, status);
   while (!body.empty()) {
     if (unwritten_.size() >= kWriteBytes) write_out();
     unwritten_ += body.take(kWriteBytes);

@@ -1,4 +1,1 @@
-find_package(ZLIB REQUIRED GLOBAL)
-
-gorgon_library(eval LINKS gorgon_coordinator)
-target_link_libraries(gorgon_eval PRIVATE ZLIB::ZLIB)
+gorgon_library(eval LINKS gorgon_prompts)

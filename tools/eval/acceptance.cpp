@@ -10,18 +10,20 @@ namespace {
 
 Totals converse(const Runner& runner, size_t sample, bool all_turns) {
   Totals totals{.samples = 1};
-  Chat history;
-  for (const std::string& turn : runner.samples()[sample].turns) {
-    const PromptTokens prompt = runner.prompt(history, turn, "", runner.options().max_input_length);
+  const PromptRow& first = runner.samples()[sample].asked;
+  PromptRow asked{first.prompt, first.raw};
+  for (size_t turn = 0;; ++turn) {
+    const PromptTokens prompt = runner.prompt(asked, "", runner.options().max_input_length);
     const Update answer = complete(runner.subject().service, runner.request(sample, prompt.tokens));
     totals.add(answer.usage);
     if (prompt.was_cut) totals.truncated = 1;
-    if (!all_turns) break;
-    history.push_back({"user", turn});
-    const std::string text(runner.subject().tokenizer.without_leading_space(answer.choices.at(0).text));
-    history.push_back({"assistant", text});
+    if (!all_turns || turn == first.later_turns.size()) return totals;
+    if (turn == 0) asked.prompt = Chat{{"user", std::get<std::string>(first.prompt)}};
+    Chat& chat = std::get<Chat>(asked.prompt);
+    const std::string text(runner.subject().decoder.without_leading_space(answer.choices.at(0).text));
+    chat.push_back({"assistant", text});
+    chat.push_back({"user", first.later_turns[turn]});
   }
-  return totals;
 }
 
 struct Round {
@@ -52,7 +54,7 @@ Round draft_once(Service& service, const std::vector<TokenId>& context, int dept
 // other positions than our steps. Each round is therefore replayed with requests of its own.
 double modelopt_ar(const Runner& runner, size_t sample, int depth) {
   std::vector<TokenId> context =
-      runner.prompt({}, runner.samples()[sample].turns[0], "", runner.options().max_input_length).tokens;
+      runner.prompt(runner.samples()[sample].asked, "", runner.options().max_input_length).tokens;
   int score = 0;
   int rounds = 0;
   for (int left = runner.options().sampling.max_tokens.value(); left > 0; ++rounds) {

@@ -1,49 +1,58 @@
 #include "tools/eval/data.h"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <memory>
-#include <sstream>
 
 #include "core/errors.h"
 
 namespace gorgon::eval {
 namespace {
 
-// zlib passes a file that is not compressed through as it is.
-std::string read_maybe_gzipped(const std::filesystem::path& file) {
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> stream(gzopen(file.c_str(), "rb"), gzclose);
-  if (!stream) throw InputError(fmt::format("{}: {}", file.string(), std::generic_category().message(errno)));
-  std::string contents;
-  std::vector<char> buffer(1 << 16);
-  int count = 0;
-  while ((count = gzread(stream.get(), buffer.data(), buffer.size())) > 0)
-    contents.append(buffer.data(), count);
-  int status = Z_OK;
-  const char* message = gzerror(stream.get(), &status);  // It starts with the file's name.
-  if (status != Z_OK) throw InputError(message);
-  return contents;
-}
+// The keys of a data set that a task is made for.
+struct Layout {
+  std::string asked;
+  std::string answer = {};
+};
 
-std::string expected_keys(Task task) {
+std::vector<Layout> layouts_of(Task task) {
   switch (task) {
     case Task::Chat:
-      return "`turns` or `prompt`";
+      return {{"turns"}, {"prompt"}};
     case Task::Summarize:
-      return "`article` and `highlights`, `document` and `questions`, `input` and `output`, "
-             "or `turns` and `reference`";
+      return {{"article", "highlights"}, {"input", "output"}, {"turns", "reference"}};
     case Task::Code:
-      return "`prompt` and `canonical_solution`";
+      return {{"prompt", "canonical_solution"}};
     case Task::Text:
+    case Task::Load:
       break;
   }
-  return "`text`, `article`, `document`, `input`, `turns` or `prompt`";
+  return {{"text"}, {"article"}, {"document"}, {"input"}, {"turns"}, {"prompt"}};
 }
 
-std::vector<std::string> texts_of(const JsonField& field) {
+bool needs_references(Task task) { return task == Task::Summarize || task == Task::Code; }
+
+std::string expected_keys(const DataOptions& options, Task task) {
+  const auto or_else = [](const std::string& key, const char* usual) { return key.empty() ? usual : key; };
+  if (!needs_references(task)) {
+    return (task == Task::Chat || !options.prompt_key.empty() ? "" : "text, article, document, input, ") +
+           or_else(options.prompt_key, kPromptKeys);
+  }
+  if (!options.prompt_key.empty() || !options.reference_key.empty()) {
+    return or_else(options.prompt_key, "of a prompt") + " and " +
+           or_else(options.reference_key, "of its answer");
+  }
+  return fmt::format(
+      "{}, instruction and output (Alpaca), or messages or conversations that end with an answer",
+      task == Task::Code ? "prompt and canonical_solution"
+                         : "article and highlights, document and questions, input and output, "
+                           "turns and reference");
+}
+
+// Spec-Bench and MT-Bench have an entry for each turn, which may list alternatives. Only the first turn is
+// asked.
+std::vector<std::string> references_of(JsonField field, size_t turns) {
+  if (field.is_list() && field.items().size() == turns) field = field.items()[0];
   if (!field.is_list()) return {field.text()};
   std::vector<std::string> texts;
   for (const JsonField& item : field.items()) texts.push_back(item.text());
@@ -51,115 +60,102 @@ std::vector<std::string> texts_of(const JsonField& field) {
   return texts;
 }
 
-// Spec-Bench and MT-Bench have an entry for each turn, which may list alternatives. Only the first turn is
-// asked.
-std::vector<std::string> references_of(const JsonField& field, size_t turns) {
-  if (!field.is_list()) return texts_of(field);
-  const std::vector<JsonField> entries = field.items();
-  return texts_of(entries.size() == turns ? entries[0] : field);
-}
-
-// The sample that a row is, with the texts under these keys; none if a key is missing.
-std::vector<Sample> sample_from(const Row& row, const std::string& asked, const std::string& answer = {}) {
-  if (!row.fields[asked] || (!answer.empty() && !row.fields[answer])) return {};
-  Sample sample;
-  sample.line = row.line;
-  sample.category = row.fields["category"].text_or("");
-  sample.turns = texts_of(row.fields[asked]);
-  sample.is_bare_article = asked == "article";
-  if (!answer.empty()) sample.references = references_of(row.fields[answer], sample.turns.size());
-  return {sample};
-}
-
 // A row of SQuALITY is a story and several questions, each with several answers.
-std::vector<Sample> squality_samples(const Row& row) {
+std::vector<Sample> squality_samples(const Sample& story, const JsonField& questions) {
   std::vector<Sample> samples;
-  for (const Sample& story : sample_from(row, "document")) {
-    for (const JsonField& question : row.fields["questions"].items()) {
-      Sample& sample = samples.emplace_back(story);
-      sample.question = question["question_text"].text();
-      for (const JsonField& response : question["responses"].items()) {
-        sample.references.push_back(response["response_text"].text());
-      }
-      if (sample.references.empty()) question["responses"].refuse("is missing or empty");
+  for (const JsonField& question : questions.items()) {
+    Sample& sample = samples.emplace_back(story);
+    sample.question = question["question_text"].text();
+    for (const JsonField& response : question["responses"].items()) {
+      sample.references.push_back(response["response_text"].text());
     }
+    if (sample.references.empty()) question["responses"].refuse("is missing or empty");
   }
   return samples;
 }
 
-std::vector<Sample> samples_of(const Row& row, Task task) {
-  const auto first_of = [&](std::initializer_list<std::pair<const char*, const char*>> layouts) {
-    for (const auto& [asked, answer] : layouts) {
-      if (auto samples = sample_from(row, asked, answer); !samples.empty()) return samples;
-    }
-    return std::vector<Sample>();
-  };
-  switch (task) {
-    case Task::Chat:
-      return first_of({{"turns", ""}, {"prompt", ""}});
-    case Task::Summarize:
-      if (row.fields["document"]) return squality_samples(row);
-      return first_of({{"article", "highlights"}, {"input", "output"}, {"turns", "reference"}});
-    case Task::Code:
-      return first_of({{"prompt", "canonical_solution"}});
-    case Task::Text:
-      break;
+// Without `asked` if the row is in none of the task's own layouts.
+Layout layout_of(const JsonField& fields, const DataOptions& options, Task task) {
+  if (task == Task::Summarize && fields["document"] && fields["questions"] && options.prompt_key.empty() &&
+      options.reference_key.empty()) {
+    return {"document", "questions"};
   }
-  std::vector<Sample> samples = first_of(
-      {{"text", ""}, {"article", ""}, {"document", ""}, {"input", ""}, {"turns", ""}, {"prompt", ""}});
-  for (Sample& sample : samples) sample.turns[0] += row.fields["canonical_solution"].text_or("");
-  return samples;
+  Layout found{options.prompt_key, options.reference_key};
+  for (const auto& [asked, answer] : layouts_of(task)) {
+    // Alpaca's `input` is only a part of its prompt, and its `text` has the answer too.
+    if (fields["instruction"] && (asked == "input" || (asked == "text" && task == Task::Load))) continue;
+    const bool is_answered = answer.empty() || fields[answer];
+    if (found.asked.empty() && fields[asked] && (is_answered || !options.reference_key.empty()))
+      found.asked = asked;
+    if (options.reference_key.empty() && is_answered && (found.answer.empty() || found.asked == asked))
+      found.answer = answer;
+  }
+  return found;
+}
+
+// None if a key is missing.
+std::vector<Sample> samples_of(const Row& row, const JsonField& fields, const DataOptions& options,
+                               Task task) {
+  const Layout layout = layout_of(fields, options, task);
+  std::optional<PromptRow> asked = read_prompt_row(options.file, row, fields, layout.asked);
+  if (!asked) return {};
+  Sample sample;
+  sample.line = static_cast<int>(row.number);
+  sample.category = fields["category"].text_or("");
+  sample.asked = std::move(*asked);
+  sample.is_bare_article = layout.asked == "article";
+  if (!needs_references(task)) {
+    auto* text = std::get_if<std::string>(&sample.asked.prompt);
+    if (text != nullptr && task != Task::Chat && options.prompt_key.empty())
+      *text += fields["canonical_solution"].text_or("");
+  } else if (layout.answer == "questions" && options.reference_key.empty()) {
+    return squality_samples(sample, fields["questions"]);
+  } else if (!layout.answer.empty()) {
+    if (!fields[layout.answer]) return {};
+    sample.references = references_of(fields[layout.answer], 1 + sample.asked.later_turns.size());
+  } else if (sample.asked.answer) {
+    sample.references = {*sample.asked.answer};
+  } else if (!sample.asked.asks_nothing()) {
+    return {};
+  }
+  return {sample};
 }
 
 }  // namespace
 
-std::vector<Row> read_rows(const std::filesystem::path& file, const std::string& expected_keys,
-                           BadLines bad_lines) {
-  std::istringstream lines(read_maybe_gzipped(file));
-  std::vector<Row> rows;
-  bool skipped = false;
-  int number = 1;
-  for (std::string line; std::getline(lines, line); ++number) {
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    try {
-      rows.push_back({number, JsonField::parse(line, fmt::format("{}, line {}", file.string(), number))});
-    } catch (const InputError&) {
-      if (bad_lines == BadLines::Refuse) throw;
-      skipped = true;
-    }
-  }
-  if (rows.empty() && !skipped) {
-    throw InputError(fmt::format("{}, line 1: the file is empty; expected JSON objects with the keys {}",
-                                 file.string(), expected_keys));
-  }
-  return rows;
-}
-
 std::vector<Sample> read_samples(const DataOptions& options, Task task) {
-  const std::vector<Row> rows = read_rows(options.file, expected_keys(task));
-  const auto is_in = [](const Row& row, const std::string& category) {
-    return category.empty() || row.fields["category"].text_or("") == category;
-  };
+  const std::string keys = expected_keys(options, task);
+  const std::vector<Row> rows = read_rows(options.file, keys);
   std::string category = options.category;
-  if (category.empty() && task == Task::Summarize &&
-      std::ranges::any_of(rows, [&](const Row& row) { return is_in(row, "summarization"); })) {
+  if (category.empty() && task == Task::Summarize && std::ranges::any_of(rows, [&](const Row& row) {
+        return row.parse(options.file)["category"].text_or("") == "summarization";
+      })) {
     category = "summarization";
   }
 
   std::vector<Sample> samples;
+  size_t empty_chats = 0;
   for (const Row& row : rows) {
-    if (!is_in(row, category)) continue;
-    const std::vector<Sample> found = samples_of(row, task);
+    const JsonField fields = row.parse(options.file);
+    if (!category.empty() && fields["category"].text_or("") != category) continue;
+    std::vector<Sample> found = samples_of(row, fields, options, task);
     if (found.empty()) {
-      throw InputError(fmt::format("{}, line {}: expected the keys {}", options.file.string(), row.line,
-                                   expected_keys(task)));
+      refuse_keys(options.file, row, keys,
+                  needs_references(task) ? "--prompt-key and --reference-key name others" : kPromptKeyAdvice);
     }
-    samples.insert(samples.end(), found.begin(), found.end());
+    for (Sample& sample : found) {
+      if (options.num_samples && std::ssize(samples) == *options.num_samples) break;
+      if (sample.asked.asks_nothing()) {
+        ++empty_chats;
+      } else {
+        samples.push_back(std::move(sample));
+      }
+    }
   }
+  note_empty_chats(options.file, empty_chats, samples.size());
   if (samples.empty()) {
     throw InputError(fmt::format("{}: no row has the category '{}'", options.file.string(), category));
   }
-  if (options.num_samples && *options.num_samples < std::ssize(samples)) samples.resize(*options.num_samples);
   return samples;
 }
 

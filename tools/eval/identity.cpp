@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <random>
 
 #include "tools/eval/speculation.h"
 
@@ -19,15 +20,23 @@ struct Pass {
   double seconds = 0;
 };
 
+// A salt that nothing in the prefix cache has. Clearing the cache would harm a server's other clients.
+std::string new_salt() {
+  std::random_device entropy;
+  return fmt::format("{:08x}{:08x}", entropy(), entropy());
+}
+
 Pass run_pass(Runner& runner, bool speculate) {
   Service& service = runner.subject().service;
   Pass pass{std::vector<Result>(runner.samples().size())};
+  std::string salt = new_salt();
   const auto request_for = [&](size_t sample) {
-    const std::string& turn = runner.samples()[sample].turns[0];
-    const PromptTokens prompt = runner.prompt({}, turn, "", runner.options().max_input_length);
+    const PromptTokens prompt =
+        runner.prompt(runner.samples()[sample].asked, "", runner.options().max_input_length);
     pass.results[sample].was_cut = prompt.was_cut;
     Request request = runner.request(sample, prompt.tokens);
     request.speculate = speculate;
+    request.sampling.cache_salt = salt;
     return request;
   };
 
@@ -41,7 +50,7 @@ Pass run_pass(Runner& runner, bool speculate) {
     request.sampling.min_tokens = 0;
     complete(service, std::move(request));
   });
-  runner.subject().clear_prefix_cache();
+  salt = new_salt();
 
   pass.seconds = runner.for_each_sample(speculate ? "speculation on" : "speculation off", [&](size_t sample) {
     pass.results[sample].answer = complete(service, request_for(sample));

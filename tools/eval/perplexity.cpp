@@ -49,7 +49,7 @@ Verdict measure_perplexity(Runner& runner, std::optional<double> threshold) {
   };
   std::vector<Result> results(runner.samples().size());
   const double seconds = runner.for_each_sample("scoring", [&](size_t sample) {
-    std::vector<TokenId> tokens = runner.prompt({}, runner.samples()[sample].turns[0], "", 0).tokens;
+    std::vector<TokenId> tokens = runner.prompt(runner.samples()[sample].asked, "", 0).tokens;
     const int limit = runner.options().max_input_length;
     results[sample].was_cut = limit > 0 && std::ssize(tokens) > limit;
     if (results[sample].was_cut) tokens.resize(limit);

@@ -58,7 +58,7 @@ void generate(const Runner& runner, size_t index, Result& result) {
   const RunOptions& options = runner.options();
   int limit = std::max(runner.subject().context_length - options.sampling.max_tokens.value_or(1), 1);
   if (options.max_input_length > 0) limit = std::min(limit, options.max_input_length);
-  result.prompt = runner.prompt({}, sample.turns[0], instruction(sample, runner.uses_chat()), limit);
+  result.prompt = runner.prompt(sample.asked, instruction(sample, runner.uses_chat()), limit);
 
   const auto start = std::chrono::steady_clock::now();
   result.answer = complete(runner.subject().service, runner.request(index, result.prompt.tokens));
@@ -120,7 +120,7 @@ std::string output_lines(const Runner& runner, const std::vector<Result>& result
     Report row;
     row.add("line", runner.samples()[sample].line);
     if (runner.failure(sample).empty()) {
-      row.add("prompt", runner.subject().tokenizer.decode(result.prompt.tokens, SkipSpecial::No))
+      row.add("prompt", runner.subject().decoder.decode(result.prompt.tokens, SkipSpecial::No))
           .add("outputs", result.outputs)
           .add("token_ids", result.answer.choices[0].token_ids)
           .add("perplexity", result.likelihood.perplexity())
@@ -139,14 +139,14 @@ std::string output_lines(const Runner& runner, const std::vector<Result>& result
 
 std::vector<OtherAnswer> read_other_answers(const std::filesystem::path& file,
                                             const std::vector<Sample>& samples) {
-  const std::vector<Row> rows = read_rows(file, "`outputs` and, optionally, `line` and `perplexity`");
+  const std::vector<Row> rows = read_rows(file, "outputs and, optionally, line and perplexity");
   if (rows.size() < samples.size()) {
     throw InputError(
         fmt::format("{}: has {} rows for {} samples", file.string(), rows.size(), samples.size()));
   }
   std::vector<OtherAnswer> answers;
   for (const Sample& sample : samples) {
-    const JsonField& row = rows[answers.size()].fields;
+    const JsonField row = rows[answers.size()].parse(file);
     if (row["line"] && row["line"].number() != sample.line) {
       row["line"].refuse(fmt::format("should be {}: was the file made from the same data?", sample.line));
     }

@@ -32,30 +32,46 @@ Runner::Runner(Subject subject, RunOptions options, const std::vector<Sample>& s
     : subject_(std::move(subject)),
       options_(std::move(options)),
       samples_(&samples),
-      chat_(options_.chat.value_or(!subject_.chat_template.empty())),
+      chat_(options_.chat.value_or(subject_.has_chat_template)),
       failures_(samples.size()) {
-  if (chat_ && subject_.chat_template.empty()) {
+  if (chat_ && !subject_.has_chat_template) {
     throw InputError("--chat: the model has no chat template; give one with --chat-template");
   }
   if (!chat_ && !options_.chat) log::warn("the model has no chat template, so the prompts go as plain text");
 }
 
-PromptTokens Runner::prompt(Chat history, std::string body, const std::string& ending, int limit) const {
-  const Tokenizer& tokenizer = subject_.tokenizer;
-  const auto add_special = AddSpecial{options_.sampling.add_special_tokens.value_or(!chat_)};
-  history.push_back({"user", ""});
-  const auto encode = [&] {
-    history.back().content = body + ending;
-    if (chat_) return subject_.chat_template.encode(history, GenerationPrompt::Yes, add_special);
-    std::string text = history[0].content;
-    for (size_t i = 1; i < history.size(); ++i) text += "\n" + history[i].content;
-    return tokenizer.encode(text, add_special);
+std::vector<TokenId> Runner::encode(Prompt prompt, bool add_special) const {
+  if (const auto* text = std::get_if<std::string>(&prompt); text != nullptr && text->empty()) return {};
+  Request request{std::move(prompt), {}};
+  request.sampling.add_special_tokens = add_special;
+  return subject_.tokenize(request);
+}
+
+PromptTokens Runner::prompt(const PromptRow& asked, const std::string& ending, int limit) const {
+  if (const auto* tokens = std::get_if<std::vector<TokenId>>(&asked.prompt)) {
+    const bool is_cut = limit > 0 && std::ssize(*tokens) > limit;
+    return {{tokens->begin(), is_cut ? tokens->begin() + limit : tokens->end()}, is_cut};
+  }
+  const auto* given = std::get_if<std::string>(&asked.prompt);
+  Chat chat = given != nullptr ? Chat{{"user", *given}} : std::get<Chat>(asked.prompt);
+  const bool as_chat = asked.raw ? options_.chat.value_or(false) : chat_;
+  const bool add_special = options_.sampling.add_special_tokens.value_or(!as_chat);
+  const std::string body = chat.back().content;
+  const auto encode_with = [&](const std::string& start) {
+    if (chat.back().content != start + ending) {
+      chat.back().content = start + ending;
+      chat.back().parts.clear();
+    }
+    if (as_chat) return encode(chat, add_special);
+    std::string text = chat[0].content;
+    for (size_t i = 1; i < chat.size(); ++i) text += "\n" + chat[i].content;
+    return encode(text, add_special);
   };
 
-  PromptTokens result{encode()};
+  PromptTokens result{encode_with(body)};
   if (limit == 0 || std::ssize(result.tokens) <= limit) return result;
   result.was_cut = true;
-  std::vector<TokenId> kept = tokenizer.encode(body, AddSpecial::No);
+  std::vector<TokenId> kept = encode(body, /*add_special=*/false);
   // Tokens may merge differently at the cut, so one round is not always enough.
   while (std::ssize(result.tokens) > limit) {
     const size_t excess = result.tokens.size() - limit;
@@ -64,8 +80,7 @@ PromptTokens Runner::prompt(Chat history, std::string body, const std::string& e
                          fmt::format("a prompt of {} tokens leaves no room for the input", limit));
     }
     kept.resize(kept.size() - excess);
-    body = tokenizer.decode(kept, SkipSpecial::No);
-    result.tokens = encode();
+    result.tokens = encode_with(subject_.decoder.decode(kept, SkipSpecial::No));
   }
   return result;
 }

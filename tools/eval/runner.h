@@ -6,19 +6,19 @@
 #include <vector>
 
 #include "coordinator/service.h"
-#include "coordinator/text/templates/chat_template.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "tools/eval/data.h"
 #include "tools/eval/verdict.h"
 
 namespace gorgon::eval {
 
-// What is evaluated.
+// What is evaluated: the engine in this process, or a server.
 struct Subject {
   Service& service;
-  Tokenizer tokenizer;
-  ChatTemplate chat_template;
+  std::function<std::vector<TokenId>(const Request&)> tokenize;
+  Tokenizer decoder;  // A server's cannot encode.
+  bool has_chat_template = false;
   int context_length = 0;
-  std::function<void()> clear_prefix_cache;
 };
 
 struct RunOptions {
@@ -59,9 +59,9 @@ class Runner {
   const std::vector<Sample>& samples() const { return *samples_; }
   bool uses_chat() const { return chat_; }
 
-  // The prompt whose last user message is `body` + `ending`. If that is over `limit` tokens (0: none),
-  // the end of `body` is cut off, so that the instruction and the template stay whole.
-  PromptTokens prompt(Chat history, std::string body, const std::string& ending, int limit) const;
+  // The prompt, with `ending` after its last message. If that is over `limit` tokens (0: none), the end of
+  // that message is cut off, so that the ending and the template stay whole.
+  PromptTokens prompt(const PromptRow& asked, const std::string& ending, int limit) const;
 
   Request request(size_t sample, std::vector<TokenId> prompt) const;
 
@@ -77,6 +77,8 @@ class Runner {
   void report_failures(Verdict& verdict, bool has_threshold) const;
 
  private:
+  std::vector<TokenId> encode(Prompt prompt, bool add_special) const;
+
   Subject subject_;
   RunOptions options_;
   const std::vector<Sample>* samples_;

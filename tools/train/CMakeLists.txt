@@ -1,1 +1,1 @@
-gorgon_library(train LINKS gorgon_bench gorgon_eval)
+gorgon_library(train LINKS gorgon_bench gorgon_prompts)

@@ -3,20 +3,37 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include <fmt/core.h>
 #include <gorgon/v1/gorgon.grpc.pb.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include "coordinator/api/grpc/messages.h"
 #include "coordinator/api/grpc/runtime.h"
 #include "coordinator/api/grpc/status.h"
+#include "coordinator/text/tokenizer/tokenizer_data.h"
+#include "core/io/log.h"
 
 namespace gorgon::rpc {
 namespace {
 
 constexpr std::chrono::seconds kQuickCallTimeout{30};
+constexpr std::chrono::milliseconds kFirstPause{10};
+constexpr std::chrono::milliseconds kLongestPause{500};
+
+std::chrono::milliseconds longer(std::chrono::milliseconds pause) {
+  return std::clamp(2 * pause, kFirstPause, kLongestPause);
+}
+
+// A request that is too large gets the same code, and would be refused for ever.
+bool is_full(const grpc::Status& status) {
+  const std::string message = status.error_message();
+  return status.error_code() == grpc::RESOURCE_EXHAUSTED &&
+         (message.starts_with("the queue is full") || message.starts_with("the server has"));
+}
 
 std::shared_ptr<grpc::Channel> connect(const ClientOptions& options) {
   start_runtime();
@@ -39,6 +56,8 @@ std::shared_ptr<grpc::Channel> connect(const ClientOptions& options) {
 
 struct Client::State {
   ClientOptions options;
+  WhenFull when_full = WhenFull::Fail;
+  std::once_flag told_of_waiting;
   std::unique_ptr<v1::Gorgon::Stub> stub;
   std::mutex handler_mutex;  // gRPC has several threads; a Service runs one handler at a time.
   std::mutex mutex;
@@ -63,7 +82,17 @@ struct Client::State {
     if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
   }
 
+  bool waits_after(const grpc::Status& status) {
+    if (when_full == WhenFull::Fail || !is_full(status)) return false;
+    std::call_once(told_of_waiting, [&] { log::info("waiting for room, since " + status.error_message()); });
+    return true;
+  }
+
   RequestError explain(const grpc::Status& status) const {
+    if (status.error_code() == grpc::UNIMPLEMENTED) {
+      return {ErrorCode::Internal,
+              options.address + " is not a Gorgon server of this version or a later one"};
+    }
     if (status.error_code() != grpc::UNAVAILABLE) return error_of(status);
     return {ErrorCode::Unavailable,
             fmt::format("{} is unavailable: {}", options.address, status.error_message())};
@@ -71,14 +100,17 @@ struct Client::State {
 
   template <class Question, class Answer>
   Answer ask(grpc::Status (v1::Gorgon::Stub::*method)(grpc::ClientContext*, const Question&, Answer*),
-             const Question& question) const {
-    grpc::ClientContext context;
-    sign(context);
-    context.set_deadline(std::chrono::system_clock::now() + kQuickCallTimeout);
-    Answer answer;
-    const grpc::Status status = (*stub.*method)(&context, question, &answer);
-    if (!status.ok()) throw explain(status);
-    return answer;
+             const Question& question) {
+    for (std::chrono::milliseconds pause = kFirstPause;; pause = longer(pause)) {
+      grpc::ClientContext context;
+      sign(context);
+      context.set_deadline(std::chrono::system_clock::now() + kQuickCallTimeout);
+      Answer answer;
+      const grpc::Status status = (*stub.*method)(&context, question, &answer);
+      if (status.ok()) return answer;
+      if (!waits_after(status)) throw explain(status);
+      std::this_thread::sleep_for(pause);
+    }
   }
 };
 
@@ -97,9 +129,12 @@ class Client::Call : public grpc::ClientReadReactor<v1::GenerateResponse> {
 
   void cancel() { context_.TryCancel(); }
 
+  bool is_wanted = true;  // Under the client's mutex.
+
  private:
   void OnReadDone(bool received) override {
     if (!received) return;
+    has_begun_ = true;
     Update update = from_message(response_);
     if (update.last) {
       last_ = std::move(update);  // It waits for the status.
@@ -109,7 +144,24 @@ class Client::Call : public grpc::ClientReadReactor<v1::GenerateResponse> {
     StartRead(&response_);
   }
 
+  // A context serves one call, so another object takes this one's place. If that works, this one is gone.
+  bool try_again() {
+    std::unique_lock lock(client_.mutex);
+    if (!is_wanted) return false;
+    const RequestId id = id_;
+    auto successor = std::make_shared<Call>(client_, std::move(request_), std::move(handler_));
+    Call& next = *successor;
+    next.pause_ = longer(pause_);
+    std::shared_ptr<Call> ended = std::exchange(client_.calls.at(id), std::move(successor));
+    lock.unlock();
+    ended.reset();
+    next.alarm_.Set(std::chrono::system_clock::now() + next.pause_,
+                    [&next, id](bool /*expired*/) { next.start(id); });
+    return true;
+  }
+
   void OnDone(const grpc::Status& status) override {
+    if (!has_begun_ && client_.waits_after(status) && try_again()) return;
     if (!last_.last) {
       last_.error = status.ok()
                         ? RequestError(ErrorCode::Internal, "the stream ended without its last message")
@@ -133,21 +185,27 @@ class Client::Call : public grpc::ClientReadReactor<v1::GenerateResponse> {
   v1::GenerateResponse response_;
   UpdateHandler handler_;
   Update last_;
+  bool has_begun_ = false;
+  std::chrono::milliseconds pause_{0};  // Before this attempt.
+  grpc::Alarm alarm_;
 };
 
-Client::Client(ClientOptions options) : state_(std::make_unique<State>()) {
+Client::Client(ClientOptions options, WhenFull when_full) : state_(std::make_unique<State>()) {
   state_->stub = v1::Gorgon::NewStub(connect(options));
   state_->options = std::move(options);
+  state_->when_full = when_full;
 }
 
 Client::~Client() {
   std::unique_lock lock(state_->mutex);
+  // Handlers may submit more meanwhile.
   while (!state_->calls.empty()) {
-    const RequestId id = state_->calls.begin()->first;
+    std::vector<RequestId> open;
+    for (const auto& [id, call] : state_->calls) open.push_back(id);
     lock.unlock();
-    cancel(id);
+    for (const RequestId id : open) cancel(id);
     lock.lock();
-    state_->call_released.wait(lock, [&] { return !state_->calls.contains(id); });
+    state_->call_released.wait(lock, [&] { return !state_->calls.contains(open.back()); });
   }
   state_->call_released.wait(lock, [&] { return state_->released == state_->submitted; });
 }
@@ -167,14 +225,35 @@ void Client::cancel(RequestId id) {
   const auto found = state_->calls.find(id);
   if (found == state_->calls.end()) return;
   const std::shared_ptr<Call> call = found->second;
+  call->is_wanted = false;
   lock.unlock();
   call->cancel();
 }
 
 ServerInfo Client::info() {
   const v1::GetInfoResponse info = state_->ask(&v1::Gorgon::Stub::GetInfo, v1::GetInfoRequest());
-  return {info.model(),      info.device(),         info.ranks(),
-          info.vocab_size(), info.context_length(), info.has_tokenizer()};
+  return {info.model(),
+          info.device(),
+          info.ranks(),
+          info.vocab_size(),
+          info.context_length(),
+          info.has_tokenizer(),
+          info.has_chat_template(),
+          info.max_batch_size(),
+          info.max_tree_nodes() > 1 && !info.fixed_tree()};
+}
+
+Tokenizer Client::decoder() {
+  const v1::GetVocabularyResponse answer =
+      state_->ask(&v1::Gorgon::Stub::GetVocabulary, v1::GetVocabularyRequest());
+  TokenizerData data;
+  data.token_bytes.assign(answer.token_bytes().begin(), answer.token_bytes().end());
+  for (const TokenId token : answer.special_token_ids()) {
+    const std::string& spelling = data.token_bytes.at(token);
+    data.added_tokens.push_back({.id = token, .content = spelling, .special = true});
+  }
+  data.strips_leading_space = answer.strips_leading_space();
+  return Tokenizer(std::move(data));
 }
 
 std::vector<TokenId> Client::tokenize(const Request& request) {

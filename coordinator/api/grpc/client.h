@@ -4,6 +4,7 @@
 #include <string>
 
 #include "coordinator/service.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 
 namespace gorgon::rpc {
 
@@ -21,12 +22,18 @@ struct ServerInfo {
   int vocab_size = 0;
   int context_length = 0;
   bool has_tokenizer = false;
+  bool has_chat_template = false;
+  int max_batch_size = 0;
+  bool adapts_tree = false;  // It drafts, and the tree's size follows the load.
 };
+
+// What becomes of a call for which the server has no room just now.
+enum class WhenFull { Fail, Wait };
 
 // A server's engine, over gorgon.v1.Gorgon. Refusals come as last updates, as does all usage.
 class Client : public Service {
  public:
-  explicit Client(ClientOptions options);
+  explicit Client(ClientOptions options, WhenFull when_full = WhenFull::Fail);
   // Cancels the open requests, and waits for their last updates.
   ~Client() override;
 
@@ -36,6 +43,7 @@ class Client : public Service {
   // These throw RequestError.
   ServerInfo info();
   std::vector<TokenId> tokenize(const Request& request);
+  Tokenizer decoder();  // It cannot encode.
 
  private:
   class Call;

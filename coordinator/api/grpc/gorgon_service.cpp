@@ -64,6 +64,18 @@ std::string answer_detokenize(const Gateway& gateway, const std::string& bytes) 
   return response.SerializeAsString();
 }
 
+std::string answer_vocabulary(const Gateway& gateway, const std::string& /*bytes*/) {
+  const Tokenizer* tokenizer = gateway.info().tokenizer;
+  if (tokenizer == nullptr) refuse("this model has no tokenizer");
+  v1::GetVocabularyResponse response;
+  for (TokenId token = 0; token < tokenizer->vocab_size(); ++token) {
+    response.add_token_bytes(std::string(tokenizer->token_bytes(token)));
+    if (tokenizer->is_special(token)) response.add_special_token_ids(token);
+  }
+  response.set_strips_leading_space(tokenizer->strips_leading_space());
+  return response.SerializeAsString();
+}
+
 std::string answer_info(const Gateway& gateway, const std::string& /*bytes*/) {
   v1::GetInfoResponse response;
   const EngineInfo& info = gateway.info();
@@ -78,6 +90,7 @@ std::string answer_info(const Gateway& gateway, const std::string& /*bytes*/) {
   response.set_has_chat_template(info.chat_template != nullptr && !info.chat_template->empty());
   response.set_max_batch_size(info.limits.slot_count);
   response.set_max_tree_nodes(static_cast<int>(info.limits.node_chances.size()));
+  response.set_fixed_tree(info.options.fixed_tree);
 
   const SchedulerStats stats = gateway.engine_stats().scheduler;
   v1::GetInfoResponse::Load& load = *response.mutable_load();
@@ -102,6 +115,7 @@ std::vector<Method> gorgon_methods() {
       {"/gorgon.v1.Gorgon/GenerateStream", Generation, generate, nullptr, read_generate<Pace::Streamed>},
       {"/gorgon.v1.Gorgon/Tokenize", Text, v1::TokenizeRequest::descriptor(), answer_tokenize},
       {"/gorgon.v1.Gorgon/Detokenize", Text, v1::DetokenizeRequest::descriptor(), answer_detokenize},
+      {"/gorgon.v1.Gorgon/GetVocabulary", Text, v1::GetVocabularyRequest::descriptor(), answer_vocabulary},
       {"/gorgon.v1.Gorgon/GetInfo", Lookup, v1::GetInfoRequest::descriptor(), answer_info},
   };
 }

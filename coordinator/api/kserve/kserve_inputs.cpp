@@ -167,11 +167,6 @@ class InferReader {
     } else if (end_id_) {
       sampling.stop_token_ids.push_back(*end_id_);
     }
-    // In TensorRT-LLM, top_p 0 is off, and with top_k off too it means greedy.
-    if (sampling.top_p == 0) {
-      sampling.top_p = 1;
-      if (sampling.top_k <= 0) sampling.temperature = 0;
-    }
   }
 
   InferCall call_;

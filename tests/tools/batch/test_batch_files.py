@@ -1,5 +1,6 @@
 """What `batch` makes of its input, and which outputs it resumes."""
 
+import gzip
 import json
 
 import pytest
@@ -33,7 +34,7 @@ def test_each_kind_of_bad_line_names_its_fault(batch):
         (request_line("good"), None, "already has the custom_id 'good'"),
         ("[1]", None, "must be a JSON object"),
         ('{"custom_id": "\udcff"}', None, "UTF-8"),
-        (json.dumps({**good, "custom_id": 7}), None, "custom_id must be a string"),
+        (json.dumps({**good, "custom_id": 7.5}), None, "custom_id must be a string or an integer"),
         (json.dumps({**good, "custom_id": "get", "method": "GET"}), "get", "method must be POST"),
         (json.dumps({**good, "custom_id": "url", "url": "/v1/embeddings"}), "url", "url must be"),
         ('{"custom_id": "bare", "url": "/v1/completions"}', "bare", "body is missing"),
@@ -81,13 +82,45 @@ def test_spelling_changes_no_result(finished, respell):
     assert tokens_by_id(finished.output) == clean
 
 
+def test_an_array_gives_the_results_of_its_lines_and_resumes(finished):
+    clean = tokens_by_id(finished.output)
+    array = json.dumps(read_records(finished.input), indent=2)
+    finished.input.write_bytes(array.replace("\n", "\r\n").encode("utf-8-sig"))
+    finished.output.unlink()
+    finished.run("--shard", "1/2")
+    finished.input.write_bytes(gzip.compress(array.encode()))
+    assert finished.json()["resumed"] == 3
+    assert tokens_by_id(finished.output) == clean
+
+
+@pytest.mark.parametrize(("text", "place"), [("[{}, [1],\n{}]", "item 2"), ("[1]\n{}\n{}", "line 1")])
+def test_a_list_among_the_requests_fails_alone(batch, text, place):
+    batch.input.write_text(text.format(request_line("a"), request_line("b")))
+    assert batch.json()["succeeded"] == 2
+    [error] = [record["error"] for record in read_records(batch.output) if record["error"]]
+    assert error["message"].startswith(f"{place}: ")
+
+
+def test_other_writers_spellings_are_answered(batch):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4}
+    lines = [
+        {"custom_id": 7, "method": "post", "url": "/chat/completions", "body": body},
+        {"custom_id": "7", "url": "v1/chat/completions/", "body": body},
+        {"custom_id": 7, "url": "/v1/chat/completions", "body": body},
+    ]
+    batch.input.write_text("\n".join(map(json.dumps, lines)))
+    batch.run()
+    statuses = {record["custom_id"]: record["response"]["status_code"] for record in read_records(batch.output)}
+    assert statuses == {7: 200, "7": 200, None: 400}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"\n", "is empty"),
         (b"custom_id,prompt\n1,Hello\n", "CSV"),
         (b"PAR1\x15\x04\n{\x00\nPAR1", "Parquet"),
-        (b'[\n  {\n    "custom_id": "a"\n  }\n]\n', "JSON array"),
+        (b'[\n  {\n    "custom_id": "a"\n  },\n', "the array is not closed"),
     ],
 )
 def test_other_formats_are_named_before_anything_loads(batch, content, cause):

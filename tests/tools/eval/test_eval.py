@@ -294,14 +294,14 @@ def test_thresholds(evaluate, data):
 @pytest.mark.parametrize(
     ("task", "contents", "words"),
     [
-        ("acceptance", b"", ["line 1", "empty", "`turns`"]),
+        ("acceptance", b"", ["is empty", "turns"]),
         (
             "acceptance",
             b'\xef\xbb\xbf{"turns": ["a"]}\n\n{"question": "b"}',
-            ["line 3", "`turns` or `prompt`"],
+            ["line 3", "turns", "it has 'question'"],
         ),
         ("identity", b'{"turns": []}', ["line 1", "turns is empty"]),
-        ("summarize", b'{"article": "a"}', ["line 1", "`highlights`"]),
+        ("summarize", b'{"article": "a"}', ["line 1", "highlights"]),
         ("code", b'{"prompt": 5, "canonical_solution": "a"}', ["line 1", "prompt must be a string"]),
         ("perplexity", b'{"text": "a"}\n{"text": ', ["line 2", "not valid JSON"]),
         ("perplexity", gzip.compress(b'{"text": "abc"}\n' * 9)[:-10], ["unexpected end of file"]),

@@ -3,86 +3,39 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <span>
 
-#include "tools/eval/data.h"
+#include "tools/prompts/prompt_row.h"
 
 namespace gorgon {
 namespace {
 
-constexpr int kAnyToken = std::numeric_limits<TokenId>::max();
-constexpr const char* kPromptKeys = "prompt, messages, turns, prompt_token_ids or body";
 constexpr const char* kBatchKeys = "custom_id and response";
-
-[[noreturn]] void refuse_line(const std::string& source, int line, const char* keys) {
-  throw InputError(fmt::format("{}, line {}: expected the keys {}", source, line, keys));
-}
 
 void append_tokens(const JsonField& list, int vocab_size, std::vector<TokenId>& tokens) {
   for (const JsonField& token : list.items())
     tokens.push_back(static_cast<TokenId>(token.integer(0, vocab_size - 1)));
 }
 
-// OpenAI's content is text, or a list of parts.
-std::string text_of(const JsonField& content) {
-  if (!content.is_list()) return content.text();
-  std::vector<std::string> parts;
-  for (const JsonField& part : content.items()) parts.push_back(part["text"].text());
-  return fmt::format("{}", fmt::join(parts, "\n"));
-}
-
-// Of several prompts or turns, the first. A list of numbers is one prompt.
-JsonField first_prompt(const JsonField& prompt) {
-  if (!prompt.is_list()) return prompt;
-  const std::vector<JsonField> items = prompt.items();
-  return !items.empty() && (items[0].is_text() || items[0].is_list()) ? items[0] : prompt;
-}
-
-// Empty for a line that the batch itself refused for its form.
-std::string custom_id_of(const eval::Row& row) {
-  try {
-    return row.fields["custom_id"].text();
-  } catch (const InputError&) {
-    return {};
-  }
-}
-
-UserPrompt read_prompt(const eval::Row& row, const std::filesystem::path& file) {
-  const JsonField body = row.fields["body"].otherwise(row.fields);
-  UserPrompt read;
-  read.raw = static_cast<bool>(row.fields["body"]);
-  if (body["messages"]) {
-    Chat chat;
-    for (const JsonField& message : body["messages"].items()) {
-      const std::string role = message["role"].text();
-      chat.push_back({role == "developer" ? "system" : role, text_of(message["content"])});
-    }
-    // The heads must learn what this model would answer.
-    while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
-    read.prompt = std::move(chat);
-  } else if (const JsonField prompt = first_prompt(body["prompt_token_ids"].otherwise(body["prompt"]));
-             prompt.is_list()) {
-    append_tokens(prompt, kAnyToken, read.prompt.emplace<std::vector<TokenId>>());
-  } else if (body["prompt"]) {
-    read.prompt = first_prompt(body["prompt"]).text();
-  } else if (const auto turns = body["turns"].items(); !turns.empty()) {
-    read.prompt = turns[0].text();
-  } else {
-    refuse_line(file, row.line, kPromptKeys);
-  }
-  return read;
+// Quoted if it is a string. Empty for a line that the batch itself refused for its form.
+std::string custom_id_of(const Row& row) try {
+  const JsonField id = row.parse({})["custom_id"];
+  return id.is_text() ? '"' + id.text() : std::to_string(id.integer(INT64_MIN, INT64_MAX));
+} catch (const InputError&) {
+  return {};
 }
 
 // Each successful request's first choice.
 std::map<std::string, JsonField> read_batch_output(const std::filesystem::path& file) {
   std::map<std::string, JsonField> choices;
-  for (const auto& [line, row] : eval::read_rows(file, kBatchKeys)) {
-    if (row["error"]) continue;
-    if (!row["custom_id"] || !row["response"]) refuse_line(file, line, kBatchKeys);
-    const auto found = row["response"]["body"]["choices"].items();
-    if (!found.empty()) choices[row["custom_id"].text()] = found[0];
+  for (const Row& row : read_rows(file, kBatchKeys)) {
+    const JsonField fields = row.parse(file);
+    if (fields["error"]) continue;
+    const std::string id = custom_id_of(row);
+    if (id.empty() || !fields["response"]) refuse_keys(file, row, kBatchKeys);
+    const auto found = fields["response"]["body"]["choices"].items();
+    if (!found.empty()) choices[id] = found[0];
   }
   if (choices.empty())
     throw InputError(fmt::format("{}: no line has a response with choices", file.string()));
@@ -108,8 +61,10 @@ std::vector<Conversation> parse_conversations(std::string_view lines, const std:
     lines.remove_prefix(std::min(lines.size(), line.size() + 1));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     const JsonField row = JsonField::parse(line, fmt::format("{}, line {}", source, number));
-    if (!row["prompt_token_ids"] || !row["token_ids"])
-      refuse_line(source, number, "prompt_token_ids and token_ids");
+    if (!row["prompt_token_ids"] || !row["token_ids"]) {
+      throw InputError(
+          fmt::format("{}, line {}: expected the keys prompt_token_ids and token_ids", source, number));
+    }
     Conversation read;
     read.index = row["index"] ? row["index"].integer(0, INT64_MAX) : std::ssize(conversations);
     append_tokens(row["prompt_token_ids"], vocab_size, read.tokens);
@@ -122,23 +77,35 @@ std::vector<Conversation> parse_conversations(std::string_view lines, const std:
   return conversations;
 }
 
-std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file,
+std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file, const std::string& key,
                                           const std::filesystem::path& batch_output) {
   const bool is_answered = !batch_output.empty();
   auto choices = is_answered ? read_batch_output(batch_output) : std::map<std::string, JsonField>();
+  const std::string keys = key.empty() ? kPromptKeys : key;
   std::vector<UserPrompt> prompts;
-  // A batch goes on past bad lines and repeated ids, which therefore have no reply.
-  for (const eval::Row& row :
-       eval::read_rows(file, kPromptKeys, is_answered ? eval::BadLines::Skip : eval::BadLines::Refuse)) {
-    if (!is_answered) {
-      prompts.push_back(read_prompt(row, file));
-    } else if (const auto found = choices.extract(custom_id_of(row))) {
-      const JsonField& choice = found.mapped();
-      UserPrompt& answered = prompts.emplace_back(read_prompt(row, file));
-      answered.reply = choice["message"]["content"].otherwise(choice["text"]).text_or("");
-      answered.reply_ended = choice["finish_reason"].text_or("") == "stop";
+  size_t empty_chats = 0;
+  for (const Row& row : read_rows(file, keys)) {
+    JsonField choice;
+    if (is_answered) {
+      // A batch goes on past bad lines and repeated ids, which therefore have no reply.
+      const auto found = choices.extract(custom_id_of(row));
+      if (!found) continue;
+      choice = found.mapped();
     }
+    std::optional<PromptRow> read = read_prompt_row(file, row, row.parse(file), key);
+    if (!read) refuse_keys(file, row, keys, kPromptKeyAdvice);
+    if (read->asks_nothing()) {
+      ++empty_chats;
+      continue;
+    }
+    UserPrompt& given = prompts.emplace_back();
+    given.prompt = std::move(read->prompt);
+    given.raw = read->raw;
+    if (!is_answered) continue;
+    given.reply = choice["message"]["content"].otherwise(choice["text"]).text_or("");
+    given.reply_ended = choice["finish_reason"].text_or("") == "stop";
   }
+  note_empty_chats(file, empty_chats, prompts.size());
   if (prompts.empty())
     throw InputError(fmt::format("no custom_id of {} is in {}", batch_output.string(), file.string()));
   return prompts;

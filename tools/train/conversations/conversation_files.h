@@ -26,9 +26,9 @@ struct UserPrompt {
   bool reply_ended = false;  // By the model's choice, not by a limit.
 };
 
-// Reads prompts, chats, MT-Bench questions or an OpenAI batch input. If `batch_output` is given, it keeps
-// the requests that succeeded there, with their replies.
-std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file,
+// Reads the rows that read_prompt_row() knows, or those with `key`. If `batch_output` is given, it keeps the
+// requests that succeeded there, with their replies.
+std::vector<UserPrompt> read_user_prompts(const std::filesystem::path& file, const std::string& key,
                                           const std::filesystem::path& batch_output);
 
 }  // namespace gorgon

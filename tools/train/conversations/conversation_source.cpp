@@ -78,7 +78,8 @@ std::optional<std::string> make_lines(const ConversationSource& source, Conversa
                       [] { return stop_signal() != 0; }};
   rank.world().together([&] {
     if (!rank.world().is_leader()) return;
-    if (!source.prompts.empty()) prompts = read_user_prompts(source.prompts, source.replies);
+    if (!source.prompts.empty())
+      prompts = read_user_prompts(source.prompts, source.prompt_key, source.replies);
     job.prompts = prompts;
     journal = std::make_unique<Journal>(source.data);
     for (const Conversation& kept :
@@ -125,6 +126,7 @@ std::optional<std::vector<Conversation>> ConversationSource::obtain(const Rank& 
   world.together([&] {
     if (!replies.empty() && prompts.empty())
       throw InputError("--replies needs the batch's input as --prompts");
+    if (!prompt_key.empty() && prompts.empty()) throw InputError("--prompt-key needs --prompts");
   });
   auto conversations = read_or_make(*this, rank);
   if (!conversations) return std::nullopt;

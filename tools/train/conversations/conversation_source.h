@@ -12,6 +12,7 @@ namespace gorgon {
 // Where train-heads and tune-tree get the model's replies from.
 struct ConversationSource {
   std::filesystem::path prompts;
+  std::string prompt_key;  // Empty: the usual ones.
   std::filesystem::path replies;
   std::filesystem::path data;  // Empty: keep no file.
   std::optional<int64_t> count;
