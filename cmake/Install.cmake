@@ -1,7 +1,7 @@
 # What `cmake --install` and the packages hold.
 
 install(TARGETS gorgon RUNTIME DESTINATION bin)
-install(DIRECTORY heads proto examples deploy/slurm DESTINATION share/gorgon OPTIONAL USE_SOURCE_PERMISSIONS
+install(DIRECTORY heads proto python examples deploy/slurm DESTINATION share/gorgon OPTIONAL USE_SOURCE_PERMISSIONS
         PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs DESTINATION share/doc/gorgon OPTIONAL)
 install(FILES README.md LICENSE NOTICE.md DESTINATION share/doc/gorgon OPTIONAL)

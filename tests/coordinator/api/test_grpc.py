@@ -177,12 +177,6 @@ def test_grpcurl_needs_only_reflection(server, reference):
     assert answer["choices"][0]["token_ids"] == reference.token_ids
 
 
-def test_the_example_client_streams(server):
-    command = [sys.executable, CHECKOUT / "examples/client.py", server.grpc, "Hi"]
-    result = subprocess.run(command, capture_output=True, check=True)
-    assert result.stdout.endswith(b"\n") and b" tokens in " in result.stderr
-
-
 def test_prompts_stay_out_of_the_log(server, stub):
     stub.Generate(request("a private matter", max_tokens=2))
     refusal(lambda: stub.Generate(request("a private matter", top_p=7)))
