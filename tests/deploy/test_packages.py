@@ -42,6 +42,7 @@ def test_the_tarball_serves_with_its_own_heads(unpacked, smollm2):
         assert "Paris" in answer
         assert str(unpacked / "share/gorgon/heads") in server.stderr
     assert (unpacked / "share/gorgon/proto/gorgon/v1/gorgon.proto").is_file()
+    assert (unpacked / "share/gorgon/python/pyproject.toml").is_file()
 
 
 def test_the_tarball_brings_all_libraries_but_the_hosts(unpacked):

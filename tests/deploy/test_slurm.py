@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import stat
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 from private_slurm import ENDED, private_slurm
 
 from harness.batch_files import size_of, tokens_by_id, write_requests
-from harness.program import CHECKOUT, errors_in, wait_until
+from harness.package import python_command
+from harness.program import CHECKOUT, errors_in, process_status, wait_until
 
 both_launchers = pytest.mark.parametrize("launcher", ["srun", "mpirun"])
 SMALL = ["--nodes=1", "--ntasks-per-node=2", "--cpus-per-task=1", "--gres=none"]
@@ -141,3 +143,25 @@ def test_a_mistake_under_srun_gives_one_message(slurm, gorgon, mpi, message):
     [error] = errors_in(log)
     assert message in error
     assert log.endswith("exit 2")
+
+
+def test_pythons_llm_uses_srun_in_an_allocation_and_ends_with_python(slurm, jobs, tiny_model):
+    code = f"""
+import os, time
+from gorgon import LLM
+llm = LLM({str(tiny_model)!r}, tensor_parallel_size=2, device="cpu", kv_cache_tokens=4096)
+with open("pid", "w") as file:
+    print(os.getpid(), llm.info().ranks, file=file)
+time.sleep(3600)
+"""
+    # The job outlives Python, or Slurm itself would end the ranks.
+    script = f"{shlex.join(python_command(code))} || [ -e pid ] && sleep 3600"
+    submit = ["sbatch", "--parsable", "--output=log", *SMALL, "--wrap", script]
+    job = slurm.run(*submit, env={"GORGON": str(jobs.program)}, cwd=jobs.folder)
+    jobs.wait_until(job, lambda: size_of(jobs.folder / "pid"), "the model")
+    python, ranks = map(int, (jobs.folder / "pid").read_text().split())
+    assert ranks == len(jobs.ranks()) == 2
+    assert {process_status(process_status(pid)["PPid"])["Name"] for pid in jobs.ranks()} == {"slurmstepd"}
+    os.kill(python, signal.SIGKILL)
+    wait_until(lambda: not jobs.ranks(), "the ranks to end", 10)
+    assert slurm.describe(job)["JobState"] == "RUNNING"

@@ -118,5 +118,5 @@ def request_output(request: pb.GenerateRequest, response: pb.GenerateResponse) -
 
 def server_info(response: pb.GetInfoResponse) -> ServerInfo:
     load = {name: getattr(response.load, name) for name in response.load.DESCRIPTOR.fields_by_name}
-    nested = {"end_token_ids": list(response.end_token_ids), "load": load}
+    nested: dict[str, Any] = {"end_token_ids": list(response.end_token_ids), "load": load}
     return ServerInfo(**(_values(ServerInfo, response) | nested))

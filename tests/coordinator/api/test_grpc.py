@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import grpc
@@ -15,7 +14,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from coordinator.api.cases import CHAT, ENDLESS, MODEL, PROMPT, SEEDED
 from harness import clients
 from harness.clients import pb, request, token_ids, wait_until_idle
-from harness.program import CHECKOUT
 from harness.tiny_model import BOS, CONTEXT, EOS, VOCAB
 
 
