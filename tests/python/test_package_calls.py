@@ -55,9 +55,8 @@ class Awaited:
 def server(gorgon, tiny_flags):
     # A window keeps the cache small, so that an endless request never ends by itself.
     endless = ["--attention-window", 512, "--max-seq-len", 1_000_000]
-    with gorgon.serve(
-        *tiny_flags, *endless, "--tool-format", "hermes", "--max-open-requests", MOST_OPEN
-    ) as running:
+    flags = ["--fixed-tree", "--max-draft-len", 7, "--tool-format", "hermes"]
+    with gorgon.serve(*tiny_flags, *endless, *flags, "--max-open-requests", MOST_OPEN) as running:
         yield running
 
 
