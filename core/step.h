@@ -150,6 +150,7 @@ struct SegmentResult {
   std::vector<TokenScore> scores;
   // In a masked step: the slot's next draft, from node 1 on.
   std::vector<DraftNode> draft = {};
+  int padding_rows = 0;  // A tree's last rows, for which nothing had been drafted.
 };
 
 struct StepResult {

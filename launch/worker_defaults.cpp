@@ -1,5 +1,7 @@
 #include "launch/worker_defaults.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <tuple>
 
@@ -7,7 +9,7 @@
 #include "core/io/log.h"
 #include "core/model_config.h"
 #include "launch/hub/hub.h"
-#include "worker/drafters/eagle/eagle_weights.h"
+#include "worker/drafters/drafter_table.h"
 #include "worker/drafters/medusa/medusa_weights.h"
 
 namespace gorgon {
@@ -46,10 +48,10 @@ fs::path find_heads(const fs::path& model) {
 }  // namespace
 
 std::vector<DrafterKind> default_drafters(const WorkerOptions& options) {
-  if (!options.heads.empty() && describes_eagle3(options.heads)) return {DrafterKind::Eagle3};
+  const DrafterEntry& drafter = drafter_for(options.heads);
   // Whoever names a tree gets that tree, with no lookups merged into it.
-  if (!options.medusa_choices.empty()) return {DrafterKind::Medusa};
-  return {DrafterKind::Medusa, DrafterKind::Ngram};
+  if (!drafter.likes_lookups || !options.medusa_choices.empty()) return {drafter.kind};
+  return {drafter.kind, DrafterKind::Ngram};
 }
 
 WorkerOptions resolve_worker_options(const EngineFlags& flags) {
@@ -57,14 +59,15 @@ WorkerOptions resolve_worker_options(const EngineFlags& flags) {
     throw InputError("--model is required: a Hugging Face folder, or a name like ORG/NAME");
   WorkerOptions options = flags.worker;
   options.model = hub::resolve(flags.model, options.random_weights ? hub::Files::Config : hub::Files::All);
-  const bool needs_heads = !flags.drafters || std::ranges::any_of(*flags.drafters, [](DrafterKind kind) {
-    return kind != DrafterKind::Ngram;
-  });
+  const bool needs_heads = !flags.drafters || leading_drafter(*flags.drafters) != nullptr;
   if (needs_heads && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
   options.drafters = flags.drafters.value_or(default_drafters(options));
 
-  const auto uses = [&](DrafterKind kind) { return std::ranges::count(options.drafters, kind) > 0; };
-  if (!uses(DrafterKind::Medusa)) return options;
+  if (std::ranges::count(options.drafters, DrafterKind::Medusa) == 0) return options;
+  if (const DrafterEntry& described = drafter_for(options.heads); described.kind != DrafterKind::Medusa) {
+    throw InputError(fmt::format("{} holds {}, not Medusa heads; use --drafter {}", flags.heads,
+                                 described.title, described.name));
+  }
 
   if (flags.heads.empty() && !options.random_weights) options.heads = find_heads(options.model);
   if (!options.heads.empty() && flags.heads.empty())

@@ -6,7 +6,7 @@
 
 #include "core/errors.h"
 #include "worker/capacity.h"
-#include "worker/drafters/make_drafters.h"
+#include "worker/drafters/medusa/medusa_drafter.h"
 
 namespace gorgon {
 namespace {

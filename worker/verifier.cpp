@@ -168,6 +168,7 @@ std::vector<SegmentResult> Verifier::results(int readback, const std::vector<Seg
     SegmentResult& result = results[index];
     // Parents come before their children, so the kept rows are already in the order of the path.
     for (int row = 0; row < segments[index].sampled_rows; ++row, ++outcome, ++score) {
+      result.padding_rows = outcome->pads != 0 ? result.padding_rows + 1 : 0;
       if (outcome->kept == 0) continue;
       result.tokens.push_back(outcome->token);
       if (segments[index].kind == SegmentKind::Tree && row > 0) result.accepted_nodes.push_back(row);

@@ -7,7 +7,8 @@
 #include <unordered_map>
 
 #include "worker/capacity.h"
-#include "worker/drafters/make_drafters.h"
+#include "worker/drafters/drafter.h"
+#include "worker/drafters/drafter_table.h"
 #include "worker/mask_stage.h"
 #include "worker/verifier.h"
 
@@ -104,7 +105,7 @@ struct Worker::State {
   Verifier verifier{limits, builder, workspace, collectives};
   MaskStage masks{limits, builder.table(), workspace};
   std::vector<std::unique_ptr<Drafter>> drafters =
-      make_drafters(options, model, limits, slot_positions(limits), weights, workspace, collectives);
+      make_drafters({options, model, limits, slot_positions(limits), weights, workspace, collectives});
   std::vector<LayerTap> taps;
   std::unique_ptr<KvCache> cache;
   std::deque<PendingStep> pending;

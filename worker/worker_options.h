@@ -10,7 +10,7 @@
 
 namespace gorgon {
 
-enum class DrafterKind { Medusa, Ngram, Eagle3 };
+enum class DrafterKind { Medusa, Ngram, Eagle3, Recurrent };
 
 // The engine flags that a worker reads, with hub names already resolved to folders. 0 picks a default.
 struct WorkerOptions {
@@ -21,7 +21,7 @@ struct WorkerOptions {
   bool quantize = false;
 
   std::vector<DrafterKind> drafters;  // None: plain decoding.
-  std::filesystem::path heads;        // Needed by Medusa, unless the weights are random.
+  std::filesystem::path heads;        // Needed by all but n-grams, unless the weights are random.
   int medusa_heads = 0;
   bool own_head_projections = false;        // For random heads.
   std::optional<MedusaShape> random_heads;  // Their whole shape, in place of those two.

@@ -9,6 +9,7 @@
 #include "launch/hub/hub.h"
 #include "launch/worker_defaults.h"
 #include "worker/capacity.h"
+#include "worker/drafters/drafter_table.h"
 #include "worker/memory_fit.h"
 
 namespace gorgon {
@@ -23,8 +24,10 @@ size_t outbox_bytes(const WorkerOptions& options) {
   return Arena::matrix_bytes(choose_limits(options, config, true).max_rows, config.hidden_size, DType::BF16);
 }
 
-bool uses_eagle3(const WorkerOptions& options) {
-  return std::ranges::count(options.drafters, DrafterKind::Eagle3) > 0;
+// Null for Medusa heads, which are counted by their shape, and where there are no heads.
+const DrafterEntry* other_heads(const WorkerOptions& options) {
+  const DrafterEntry* drafter = leading_drafter(options.drafters);
+  return drafter != nullptr && drafter->kind != DrafterKind::Medusa ? drafter : nullptr;
 }
 
 class PlanCommand : public Command {
@@ -55,7 +58,7 @@ class PlanCommand : public Command {
     options.model = hub::resolve(flags_.model, hub::Files::Config);
     if (!flags_.heads.empty()) options.heads = hub::resolve(flags_.heads, hub::Files::Config);
     options.drafters = flags_.drafters.value_or(default_drafters(options));
-    if (uses_eagle3(options)) return options;
+    if (other_heads(options) != nullptr) return options;
     if (flags_.heads.empty()) options.heads = options.model;
     if (!flags_.heads.empty() &&
         read_medusa_shape(options.heads, 0, read_model_config(options.model)).heads == 0) {
@@ -88,9 +91,10 @@ class PlanCommand : public Command {
     const auto add_row = [&](std::string_view name, size_t bytes, std::string_view note) {
       text += fmt::format("  {:<10}{:>11}  {}\n", name, gibibytes(bytes), note);
     };
+    const DrafterEntry* other = other_heads(options);
     add_row("weights", fit.plan.weight_bytes,
-            uses_eagle3(options) ? "with an EAGLE-3 drafter"
-                                 : fmt::format("with {} Medusa heads", fit.heads.heads));
+            other != nullptr ? fmt::format("with {}", other->title)
+                             : fmt::format("with {} Medusa heads", fit.heads.heads));
     add_row("workspace", fit.plan.workspace_bytes, "activations, logits and sequence state");
     if (gpu) add_row("reserved", reserved, "CUDA, NCCL and recorded steps");
     add_row("KV cache", fit.kv_tokens * token_bytes,

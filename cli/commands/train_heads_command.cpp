@@ -7,20 +7,28 @@
 #include "comm/watchdog.h"
 #include "core/io/log.h"
 #include "core/io/replace_file.h"
+#include "tools/train/guesses.h"
+#include "tools/train/recurrent/draft_replay.h"
 #include "tools/train/trainer.h"
+#include "worker/drafters/drafter_table.h"
+#include "worker/drafters/recurrent/gated_weights.h"
 
 namespace gorgon {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kMaxBlocks = 16;
 constexpr int kMaxBatchRows = 1 << 16;
 
 double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1U << 30U); }
 
-Json describe(const TrainingReport& report, const Worker& worker, const GuessRecord& guesses,
-              const MedusaTree& tree) {
+// On the held-out replies.
+struct Yield {
+  int drafts = 0;
+  double tokens_per_step = 1;
+};
+
+Json describe(const TrainingReport& report, const Worker& worker, const GuessRecord& guesses, Yield yield) {
   constexpr int kTop = 10;
   Json result{{"steps", report.steps},
               {"tokens", report.rows},
@@ -33,8 +41,8 @@ Json describe(const TrainingReport& report, const Worker& worker, const GuessRec
               {"training_gib", gibibytes(report.memory_bytes)},
               {"cache_gib", gibibytes(report.cache_bytes)},
               {"held_out_replies", guesses.replies.size()},
-              {"drafts", tree.size() - 1},
-              {"tokens_per_step", tokens_per_step(guesses, tree, static_cast<int>(tree.size()))}};
+              {"drafts", yield.drafts},
+              {"tokens_per_step", yield.tokens_per_step}};
   for (const std::vector<float>& by_rank : measure_accuracies(guesses)) {
     result["top_1"].push_back(by_rank[0]);
     result["top_10"].push_back(std::reduce(by_rank.begin(), by_rank.begin() + kTop));
@@ -68,14 +76,19 @@ class TrainHeads : public Command {
     options.add("output", output_, "The folder for the heads; a run resumes from it")
         .required()
         .value_name("DIR");
-    options.add("blocks", training_.blocks, "Residual blocks in each head").at_least(1).at_most(kMaxBlocks);
+    options.add("blocks", training_.blocks, "Residual blocks in each head (default: 1; recurrent, 2)")
+        .at_least(1)
+        .at_most(GatedShape::kMaxBlocks);
+    options.add("width", training_.width, "Of recurrent heads (default: the hidden size, up to 1024)")
+        .at_least(GatedShape::kWidthUnit);
     options.add("draft-vocab-size", training_.draft_vocab_size, "Draft only the N commonest tokens")
         .at_least(0);
     options.add("epochs", training_.epochs, "Passes over the data").at_least(1);
     options.add("seconds", training_.seconds, "A time budget for training, which the schedule follows")
         .at_least(0);
     options
-        .add("learning-rate", training_.learning_rate, "Adam's peak rate (default: 0.08 / sqrt(hidden size))")
+        .add("learning-rate", training_.learning_rate,
+             "Adam's peak rate (default: 0.08 / sqrt(hidden size); recurrent, 0.048)")
         .at_least(0);
     options.add("batch-tokens", training_.batch_rows, "Tokens in a step (default: 4096 on GPUs, else 256)")
         .at_least(1)
@@ -100,7 +113,7 @@ class TrainHeads : public Command {
   ExitCode run(const Invocation& invocation) override {
     World& world = invocation.world;
     leave_on_signal(world);
-    if (flags_.worker.medusa_heads > 0) training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
+    world.together([&] { choose_design(); });
     // Heads gain nothing from exact rounding, and cuBLASLt suits training's shapes.
     flags_.deterministic = flags_.deterministic.value_or(false);
     flags_.least_exchange_rows = kGpuPrefillRows;
@@ -128,23 +141,50 @@ class TrainHeads : public Command {
     if (!report.finished) return stopped();
 
     const GuessRecord guesses = trainer.guess_held_out();
-    const MedusaTree tree =
-        tune_tree(guesses, options.max_draft_len > 0 ? options.max_draft_len : kMaxTreeNodes - 1);
-    world.together([&] {
-      if (!world.is_leader()) return;
-      // The heads are as they were, so their tree may be tune-tree's by now.
-      if (report.losses.empty() && options.max_draft_len == 0 && exists(folder.tree())) {
-        log::info(fmt::format("the run had finished before, so {} is kept", folder.tree().string()));
-      } else {
-        write_text_file(folder.tree(), to_medusa_choices(tree) + '\n');
-      }
-    });
-    const Json result = describe(report, *worker, guesses, tree);
+    if (world.is_leader()) warn_if_few(guesses, "a twentieth is held out, so collect more");
+    const Yield yield = training_.drafter == DrafterKind::Medusa ? write_tree(guesses, folder, report, world)
+                                                                 : replay(trainer, folder, *worker, rank);
+    const Json result = describe(report, *worker, guesses, yield);
     invocation.print(invocation.json ? result.dump() + '\n' : as_text(result));
     return ExitCode::Done;
   }
 
  private:
+  // --drafter names what to train. It also drafts while the replies are written, if there are --heads for it.
+  void choose_design() {
+    training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
+    std::vector<DrafterKind>& drafters = flags_.drafters.value();
+    const DrafterEntry* named = leading_drafter(drafters);
+    if (named == nullptr || named->kind == DrafterKind::Eagle3) return;
+    training_.drafter = named->kind;
+    if (flags_.heads.empty() && flags_.worker.medusa_choices.empty()) std::erase(drafters, named->kind);
+  }
+
+  Yield write_tree(const GuessRecord& guesses, const HeadFolder& folder, const TrainingReport& report,
+                   World& world) const {
+    const int asked = flags_.worker.max_draft_len;
+    const int drafts = asked > 0 ? asked : kMaxTreeNodes - 1;
+    world.together([&] {
+      if (!world.is_leader()) return;
+      // The heads are as they were, so their tree may be tune-tree's by now.
+      if (report.losses.empty() && asked == 0 && exists(folder.tree())) {
+        log::info(fmt::format("the run had finished before, so {} is kept", folder.tree().string()));
+      } else {
+        write_text_file(folder.tree(), to_medusa_choices(tune_tree(guesses, drafts)) + '\n');
+      }
+    });
+    return {drafts, unseen_tokens_per_step(guesses, drafts, {drafts + 1}).front()};
+  }
+
+  Yield replay(Trainer& trainer, const HeadFolder& folder, const Worker& worker, const Rank& rank) const {
+    std::unique_ptr<DraftReplay> heads;
+    rank.world().together([&] {
+      heads = std::make_unique<DraftReplay>(folder.path(), flags_.worker.max_draft_len, worker,
+                                            rank.backend(), rank.collectives());
+    });
+    return {heads->drafts(), trainer.replay_held_out(*heads)};
+  }
+
   void check_flags(const Rank& rank) const {
     if (rank.worker_options().heads.empty() &&
         !(flags_.heads.empty() && flags_.worker.medusa_choices.empty())) {
@@ -155,6 +195,12 @@ class TrainHeads : public Command {
     if (training_.heads > kMaxDraftDepth) {
       throw InputError(
           fmt::format("--num-medusa-heads is {}, but a tree can use {}", training_.heads, kMaxDraftDepth));
+    }
+    if (training_.width > 0 && training_.drafter != DrafterKind::Recurrent)
+      throw InputError("--width needs --drafter recurrent; Medusa heads are as wide as the model");
+    if (training_.width % GatedShape::kWidthUnit != 0 || training_.width > rank.config().hidden_size) {
+      throw InputError(fmt::format("--width is {}, but must be a multiple of {} up to the hidden size, {}",
+                                   training_.width, GatedShape::kWidthUnit, rank.config().hidden_size));
     }
     const int least = std::max(kMaxTreeNodes, kVocabUnit * rank.world().size());
     if (training_.draft_vocab_size > 0 && training_.draft_vocab_size < least) {

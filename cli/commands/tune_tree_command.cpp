@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 
 #include "cli/command.h"
 #include "cli/flags/conversation_flags.h"
@@ -11,6 +12,7 @@
 #include "core/io/report.h"
 #include "tools/bench/step_costs.h"
 #include "tools/train/guesses.h"
+#include "tools/train/medusa/medusa_pass.h"
 #include "tools/train/trees/tree_picture.h"
 #include "tools/train/trees/tree_sizes.h"
 #include "worker/drafters/medusa/medusa_drafter.h"
@@ -22,6 +24,34 @@ namespace fs = std::filesystem;
 
 constexpr int kScoredRows = 256;
 constexpr int kCachedRows = 4096;
+// The shares of a time budget by which the first two phases end.
+constexpr double kRepliesWritten = 0.5;
+constexpr double kHeadsMeasured = 0.75;
+
+// Tells all ranks, by rank 0's clock, whether a share of the time has passed.
+class TimeBudget {
+ public:
+  TimeBudget(double seconds, World& world) : seconds_(seconds), world_(&world) {}
+
+  std::function<bool()> test_for(double share) const {
+    return [this, share] {
+      const std::chrono::duration<double> passed = std::chrono::steady_clock::now() - start_;
+      bool over = seconds_ > 0 && passed.count() > share * seconds_;
+      world_->broadcast(&over, sizeof over);
+      return over;
+    };
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double seconds_;
+  World* world_;
+};
+
+bool any_tree_pays(const std::vector<TreeSize>& sizes) {
+  return std::ranges::any_of(std::span(sizes).subspan(1),
+                             [](const TreeSize& size) { return size.speedup > 1; });
+}
 
 std::string summary_of(const TreeSize& size) {
   return fmt::format("{} drafts: {:.2f} tokens per step, {:.2f} times the speed of plain decoding",
@@ -34,10 +64,15 @@ std::string as_text(const std::vector<TreeSize>& sizes, const TreeSize& chosen) 
     text += fmt::format("{:6}  {:11.2f}  {:7.2f}  {:8.2f}\n", size.drafts, size.tokens_per_step, size.step_ms,
                         size.speedup);
   }
-  return text + fmt::format("\nExpected at batch 1 with {}\n", summary_of(chosen));
+  if (any_tree_pays(sizes)) return text + fmt::format("\nExpected at batch 1 with {}\n", summary_of(chosen));
+  return text + fmt::format(
+                    "\nNo tree pays: plain decoding is faster than each of these. Train the heads on more "
+                    "replies, or use --drafter ngram.\nThe file holds {}\n",
+                    summary_of(chosen));
 }
 
-std::string as_json(const std::vector<TreeSize>& sizes, const TreeSize& chosen, const MedusaTree& tree) {
+std::string as_json(const std::vector<TreeSize>& sizes, const TreeSize& chosen, const MedusaTree& tree,
+                    size_t replies) {
   const auto describe = [](const TreeSize& size) {
     Report report;
     report.add("drafts", size.drafts).add("tokens_per_step", size.tokens_per_step);
@@ -46,7 +81,9 @@ std::string as_json(const std::vector<TreeSize>& sizes, const TreeSize& chosen, 
   };
   std::vector<Report> rows;
   std::ranges::transform(sizes, back_inserter(rows), describe);
-  return describe(chosen).add_json("medusa_choices", to_medusa_choices(tree)).add("sizes", rows).json();
+  Report report = describe(chosen);
+  report.add("pays", any_tree_pays(sizes)).add("replies", replies);
+  return report.add_json("medusa_choices", to_medusa_choices(tree)).add("sizes", rows).json();
 }
 
 int mean_context(const std::vector<Conversation>& conversations) {
@@ -66,6 +103,8 @@ class TuneTree : public Command {
   void declare(OptionTable& options) override {
     options.add("output", output_, "The tree, as medusa_choices JSON").required().value_name("FILE");
     options.add("svg", picture_, "A picture of it (default: the output's name with .svg)").value_name("FILE");
+    options.add("seconds", seconds_, "A time budget, within which it takes fewer replies and timings")
+        .at_least(0);
     conversations_.own_count = 256;
     conversations_.options.seed = 1;  // Not the prompts that train-heads makes by default.
     declare_conversations(options, conversations_);
@@ -79,6 +118,8 @@ class TuneTree : public Command {
     flags_.drafters = {DrafterKind::Medusa};
     flags_.least_exchange_rows = kGpuPrefillRows;
     const Rank rank(world, flags_);
+    const TimeBudget budget(seconds_, world);
+    if (conversations_.options.seconds == 0) conversations_.options.seconds = kRepliesWritten * seconds_;
     const auto conversations = conversations_.obtain(rank);
     if (!conversations) return ExitCode::StoppedEarly;
 
@@ -86,13 +127,16 @@ class TuneTree : public Command {
     const auto worker =
         rank.start_worker(prefill_options(rank.worker_options(), *conversations, rank.backend().is_gpu()));
     StateCache cache(*worker, rank.backend(), kCachedRows);
-    HeadPass pass(dynamic_cast<const MedusaDrafter&>(worker->first_drafter()).weights(), kScoredRows,
-                  cache.states().dtype, rank.backend(), rank.collectives());
-    const GuessRecord guesses = record_guesses(*conversations, cache, pass, world);
-    const auto costs = measure_step_costs(*worker, mean_context(*conversations), drafts + 1, world);
+    MedusaPass pass(dynamic_cast<const MedusaDrafter&>(worker->first_drafter()).weights(), kScoredRows,
+                    cache.states().dtype, rank.backend(), rank.collectives());
+    const GuessRecord guesses =
+        record_guesses(*conversations, cache, pass, world, budget.test_for(kHeadsMeasured));
+    if (world.is_leader()) warn_if_few(guesses, "give it more prompts or more time");
+    const auto costs =
+        measure_step_costs(*worker, mean_context(*conversations), drafts + 1, world, budget.test_for(1));
 
     MedusaTree tree = tune_tree(guesses, drafts);
-    const std::vector<TreeSize> sizes = weigh_sizes(costs, guesses, tree);
+    const std::vector<TreeSize> sizes = weigh_sizes(costs, guesses);
     const TreeSize chosen = flags_.engine.fixed_tree
                                 ? sizes.back()
                                 : std::ranges::max(std::span(sizes).subspan(1), {}, &TreeSize::speedup);
@@ -102,7 +146,8 @@ class TuneTree : public Command {
       write_text_file(output_, to_medusa_choices(tree) + '\n');
       write_text_file(picture_, draw_tree(tree, summary_of(chosen)));
     });
-    invocation.print(invocation.json ? as_json(sizes, chosen, tree) : as_text(sizes, chosen));
+    invocation.print(invocation.json ? as_json(sizes, chosen, tree, guesses.replies.size())
+                                     : as_text(sizes, chosen));
     return ExitCode::Done;
   }
 
@@ -133,6 +178,7 @@ class TuneTree : public Command {
 
   fs::path output_;
   fs::path picture_;
+  double seconds_ = 0;
   ConversationSource conversations_;
   EngineFlags flags_;
 };

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <sstream>
 
+#include "worker/drafters/drafter_table.h"
+
 namespace gorgon {
 namespace {
 
 std::vector<DrafterKind> parse_drafters(const std::string& list) {
   if (list == "none") return {};
   if (list.empty()) throw InputError("the list is empty; `none` turns drafting off");
-  const Choices<DrafterKind> kinds{
-      {"medusa", DrafterKind::Medusa}, {"ngram", DrafterKind::Ngram}, {"eagle3", DrafterKind::Eagle3}};
+  Choices<DrafterKind> kinds;
+  for (const DrafterEntry& entry : drafter_table()) kinds.emplace_back(entry.name, entry.kind);
   std::vector<DrafterKind> drafters;
   std::istringstream names(list);
   for (std::string name; std::getline(names, name, ',');) {
@@ -41,17 +43,21 @@ void declare_speculation(EngineFlags& flags, OptionTable& options) {
   options.group("Speculation");
   options
       .add("heads", flags.heads,
-           "Medusa heads or an EAGLE-3 drafter (default: the checkpoint's own heads, else the shipped ones)")
+           "Medusa, recurrent or EAGLE-3 heads (default: the checkpoint's own, else the shipped ones)")
       .value_name("DIR|ORG/NAME");
   options
-      .add_parsed("drafter", "medusa, ngram, eagle3, a comma list of them, or none (default: by the heads)",
+      .add_parsed("drafter",
+                  "medusa, recurrent or eagle3, with or without ngram (a comma list); or none (default: by "
+                  "the heads)",
                   [&flags](const std::string& list) { flags.drafters = parse_drafters(list); })
       .value_name("LIST");
   options.add("medusa-choices", flags.worker.medusa_choices, "The tree of drafts").value_name("JSON|FILE");
   options.add("max-draft-len", flags.worker.max_draft_len, "The most drafts in a tree")
       .at_least(1)
       .at_most(kMaxTreeNodes - 1);
-  options.add("num-medusa-heads", flags.worker.medusa_heads, "Use only the first N heads")
+  options
+      .add("num-medusa-heads", flags.worker.medusa_heads,
+           "Use only the first N heads; for recurrent ones, the depth")
       .at_least(1)
       .at_most(kMaxDraftDepth);
   options.add("fixed-tree", flags.engine.fixed_tree, "Always verify the whole tree, whatever the load");

@@ -180,16 +180,18 @@ void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned
 
 void Scheduler::count_tree(int rows, const SegmentResult& result) {
   if (rows == 1) return;
+  sizer_.observe_tree(rows, result.accepted_nodes);  // Padding costs time like any row.
+  const int nodes = rows - result.padding_rows;
+  if (nodes == 1) return;
   ++speculation_.drafts;
-  speculation_.draft_tokens += rows - 1;
+  speculation_.draft_tokens += nodes - 1;
   speculation_.accepted_tokens += std::ssize(result.accepted_nodes);
-  for (int node = 0; node < rows; ++node) ++speculation_.verified_by_node[node];
+  for (int node = 0; node < nodes; ++node) ++speculation_.verified_by_node[node];
   ++speculation_.accepted_by_node[0];
   for (size_t depth = 0; depth < result.accepted_nodes.size(); ++depth) {
     ++speculation_.accepted_by_depth.at(depth);
     ++speculation_.accepted_by_node.at(result.accepted_nodes[depth]);
   }
-  sizer_.observe_tree(rows, result.accepted_nodes);
 }
 
 void Scheduler::fork_choices(Sequence& leader) {

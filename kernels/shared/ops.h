@@ -2,12 +2,14 @@
 
 #include <variant>
 
+#include "kernels/shared/adam_ops.h"
 #include "kernels/shared/batch_ops.h"
 #include "kernels/shared/eagle_ops.h"
 #include "kernels/shared/forced_op.h"
 #include "kernels/shared/matrix_ops.h"
 #include "kernels/shared/medusa_ops.h"
 #include "kernels/shared/ngram_op.h"
+#include "kernels/shared/recurrent_op.h"
 #include "kernels/shared/sampling_ops.h"
 #include "kernels/shared/training_ops.h"
 #include "kernels/shared/verify_op.h"
@@ -21,10 +23,12 @@ struct SharedOp {
                JoinShards, DrawFromTiles, ChooseTokens, ScoreRows,         //
                WeighTypicalDrafts, Verify, MergeForced,                    //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,   //
-               StoreFeatures, LoadFeatures, PlaceEagleRoots, WeighTiles,   //
-               AddEagleChildren, ExpandEagleNodes, FillEagleTree,          //
+               PlantRoots, WeighTiles, AddChildren, ExpandNodes,           //
+               FillSearchedTree, SumAlongPath,                             //
+               StoreFeatures, LoadFeatures, PlaceDraftRows,                //
                Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,  //
-               CountBetterTokens, ResidualGradient, Standardize, AdamStep>
+               CountBetterTokens, ResidualGradient, Standardize,           //
+               AdamStep, StandardizedAdamStep, NormGradient, Gate, GateGradient>
       op;
 };
 

@@ -101,7 +101,8 @@ struct RowHistory {
 // The token that follows a sampled row, and whether the row turned out to be on the true path.
 struct Outcome {
   TokenId token = kNoToken;
-  int32_t kept = 0;
+  int16_t kept = 0;
+  int16_t pads = 0;  // The step asked for more of a tree than was drafted.
 };
 
 // What one step did to a segment's sequence.

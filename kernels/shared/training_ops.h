@@ -5,7 +5,7 @@
 #include "kernels/shared/matrix_ops.h"
 #include "kernels/shared/selection.h"
 
-// What training Medusa heads needs beside matrix products. No matrix here is FP8.
+// What training heads needs beside matrix products. No matrix here is FP8.
 namespace gorgon {
 
 struct Transpose {
@@ -185,6 +185,11 @@ struct CountBetterTokens {
   }
 };
 
+GORGON_SHARED float silu_slope(float input) {
+  const float sigmoid = 1.0F / (1.0F + expf(-input));
+  return sigmoid * (1.0F + input * (1.0F - sigmoid));
+}
+
 // The way back through MedusaResidual.
 struct ResidualGradient {
   static constexpr int kThreads = 256;
@@ -201,97 +206,79 @@ struct ResidualGradient {
     for_each(team, product.cols, [&](int col) {
       float& gradient = state_gradient.row<float>(row)[col];
       if (through_weight.data != nullptr) gradient += element(through_weight, row, col);
-      const float input = element(product, row, col) + bias[col];
-      const float sigmoid = 1.0F / (1.0F + expf(-input));
-      set_element(product_gradient, row, col, gradient * sigmoid * (1.0F + input * (1.0F - sigmoid)));
+      set_element(product_gradient, row, col, gradient * silu_slope(element(product, row, col) + bias[col]));
     });
   }
 };
 
-// What standardizes one feature of a block's input: (value - mean) * scale.
-struct FeatureScale {
-  float mean = 0;
-  float scale = 1;
-};
-
-// Standardizes each row of `features` in place.
-struct Standardize {
+// The way back through a weightless RMS norm, and past it along the residual.
+struct NormGradient {
   static constexpr int kThreads = 256;
-  static constexpr float kPriorSamples = 8;  // Of variance 1. They steady a batch of few examples.
-  Matrix features;                           // [hidden, examples]
-  FeatureScale* scales = nullptr;
+  Matrix input;
+  float epsilon = 0;
+  Matrix of_output;
+  Matrix also_of_output = {};  // Optional, like the next: from a second reader of the norm.
+  Matrix of_residual = {};
+  Matrix out;
 
-  int teams() const { return features.rows; }
+  int teams() const { return out.rows; }
 
   template <class Team>
   GORGON_SHARED void run(const Team& team, int row) const {
-    const auto count = static_cast<float>(features.cols);
-    float sum = 0;
-    for_each(team, features.cols, [&](int col) { sum += element(features, row, col); });
-    const float mean = team.reduce(sum, Sum{}) / count;
-    const auto centered = [&](int col) { return element(features, row, col) - mean; };
+    const auto optional = [&](const Matrix& term, int col) {
+      return term.data != nullptr ? element(term, row, col) : 0.0F;
+    };
+    const auto slope = [&](int col) { return element(of_output, row, col) + optional(also_of_output, col); };
     float squares = 0;
-    for_each(team, features.cols, [&](int col) { squares += centered(col) * centered(col); });
-    const float scale = sqrtf((count + kPriorSamples) / (team.reduce(squares, Sum{}) + kPriorSamples));
-    for_each(team, features.cols, [&](int col) { set_element(features, row, col, centered(col) * scale); });
-    if (team.leads()) scales[row] = {mean, scale};
+    float along = 0;
+    for_each(team, out.cols, [&](int col) {
+      const float value = element(input, row, col);
+      squares += value * value;
+      along += value * slope(col);
+    });
+    const auto count = static_cast<float>(out.cols);
+    const float power = team.reduce(squares, Sum{}) / count + epsilon;
+    const float shrink = team.reduce(along, Sum{}) / count / power;
+    for_each(team, out.cols, [&](int col) {
+      const float through = (slope(col) - shrink * element(input, row, col)) / sqrtf(power);
+      set_element(out, row, col, through + optional(of_residual, col));
+    });
   }
 };
 
-// A trained matrix with Adam's running means of its gradient and of its square. All are FP32.
-struct Parameter {
-  Matrix value;
-  Matrix mean;
-  Matrix mean_square;
-};
-
-// One step of Adam for one head's block. A few features of a hidden state dwarf the rest, which would
-// force a tiny rate. So the step is taken as if the input were standardized, and then translated back.
-struct AdamStep {
+// out = SiLU(gate) * up. Unlike Backend::gated_linear, it leaves the product for the way back.
+struct Gate {
   static constexpr int kThreads = 256;
-  static constexpr float kMeanDecay = 0.9F;
-  static constexpr float kSquareDecay = 0.99F;
-  static constexpr float kEpsilon = 1e-8F;
-  static constexpr float kBiasPace = 10;  // A bias must do alone what a row's weights do together.
-  Parameter weight;                       // [outputs, hidden]
-  Parameter bias;                         // [1, outputs]
-  int first_output = 0;
-  // Sums over the batch, for the outputs from `first_output` on, with respect to standardized inputs.
-  Matrix weight_gradient;
-  const float* bias_gradient = nullptr;
-  const FeatureScale* scales = nullptr;
-  float gradient_scale = 1;
-  float rate = 0;
-  // 1 - decay^steps, which corrects for means that started at zero.
-  float mean_share = 1;
-  float square_share = 1;
+  Matrix product;  // [rows, all gates and then all ups]
+  Matrix out;
 
-  int teams() const { return weight_gradient.rows; }
+  int teams() const { return out.rows; }
 
   template <class Team>
   GORGON_SHARED void run(const Team& team, int row) const {
-    const int output = first_output + row;
-    float shift = 0;
-    for_each(team, weight_gradient.cols, [&](int col) {
-      const float change =
-          advance(weight, output, col, weight_gradient.row<float>(row)[col]) * scales[col].scale;
-      weight.value.row<float>(output)[col] += change;
-      shift += change * scales[col].mean;
+    for_each(team, out.cols, [&](int col) {
+      set_element(out, row, col, silu(element(product, row, col)) * element(product, row, out.cols + col));
     });
-    shift = team.reduce(shift, Sum{});
-    if (!team.leads()) return;
-    bias.value.row<float>(0)[output] += kBiasPace * advance(bias, 0, output, bias_gradient[row]) - shift;
   }
+};
 
- private:
-  // Updates the running means, and returns Adam's change.
-  GORGON_SHARED float advance(const Parameter& parameter, int row, int col, float gradient) const {
-    const float slope = gradient * gradient_scale;
-    float& mean = parameter.mean.row<float>(row)[col];
-    float& square = parameter.mean_square.row<float>(row)[col];
-    mean += (1 - kMeanDecay) * (slope - mean);
-    square += (1 - kSquareDecay) * (slope * slope - square);
-    return -rate * (mean / mean_share) / (sqrtf(square / square_share) + kEpsilon);
+struct GateGradient {
+  static constexpr int kThreads = 256;
+  Matrix product;
+  Matrix of_output;
+  Matrix out;  // Shaped like `product`.
+
+  int teams() const { return out.rows; }
+
+  template <class Team>
+  GORGON_SHARED void run(const Team& team, int row) const {
+    const int channels = of_output.cols;
+    for_each(team, channels, [&](int col) {
+      const float gate = element(product, row, col);
+      const float slope = element(of_output, row, col);
+      set_element(out, row, col, slope * element(product, row, channels + col) * silu_slope(gate));
+      set_element(out, row, channels + col, slope * silu(gate));
+    });
   }
 };
 

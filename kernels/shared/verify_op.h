@@ -115,6 +115,7 @@ struct Verify {
       tree.drafted[node] = slot.draft.token(node);
       tree.parents[node] = slot.draft.parent(node);
       tree.chosen[node] = outcomes[segment.first_sampled + node].token;
+      outcomes[segment.first_sampled + node].pads = node >= slot.draft.count ? 1 : 0;
     });
     team.sync();
     for_each(team, segment.rows - 1, [&](int draft) {

@@ -170,5 +170,21 @@ TEST(Window, GenerationGoesOnInConstantMemoryWithTheTreeOn) {
   EXPECT_GT(rig.stats().speculation.accepted_tokens, 50);
 }
 
+TEST(Padding, IsNotCountedAsDrafts) {
+  RigOptions options = drafting_with(DrafterKind::Ngram);
+  options.engine.fixed_tree = true;
+  Rig rig(options);
+  // Each answer is forced, so its one tree is known: a lookup finds nothing, and then one path.
+  const auto drafts_after = [&](std::vector<TokenId> prompt) {
+    Request request = request_for(std::move(prompt), 2, 0);
+    request.sampling.logit_bias = {{9, 100}};
+    rig.stepper().submit(request);
+    rig.stepper().finish();
+    return rig.stats().speculation.draft_tokens;
+  };
+  EXPECT_EQ(drafts_after({3, 4, 5}), 0);
+  EXPECT_EQ(drafts_after({6, 9, 7}), kMaxDraftDepth);
+}
+
 }  // namespace
 }  // namespace gorgon

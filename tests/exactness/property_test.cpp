@@ -148,6 +148,8 @@ class Property : public testing::TestWithParam<Drafting> {
 
     add_load(options, dice);
     options.worker.drafters = GetParam().drafters;
+    if (std::ranges::count(options.worker.drafters, DrafterKind::Medusa) == 0)
+      options.worker.medusa_choices.clear();
     Rig loaded(options);
     std::vector<RequestId> ids;
     for (const Case& one : cases) {
@@ -190,6 +192,8 @@ INSTANTIATE_TEST_SUITE_P(
                     Drafting{"MedusaAndNgram", {DrafterKind::Medusa, DrafterKind::Ngram}},
                     Drafting{"Eagle3", {DrafterKind::Eagle3}},
                     Drafting{"Eagle3AndNgram", {DrafterKind::Eagle3, DrafterKind::Ngram}},
+                    Drafting{"Recurrent", {DrafterKind::Recurrent}},
+                    Drafting{"RecurrentAndNgram", {DrafterKind::Recurrent, DrafterKind::Ngram}},
                     Drafting{"Replaying", {}, true}),
     [](const auto& test) { return test.param.name; });
 

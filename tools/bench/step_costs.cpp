@@ -63,7 +63,8 @@ double time_drafting(StepRunner& runner, int batch, int context, int steps) {
   return median_of_runs(steps, [&] { return seconds_of(runner, drafting) - seconds_of(runner, plain); });
 }
 
-std::vector<StepCost> measure_step_costs(StepRunner& runner, int context, int most_nodes, World& world) {
+std::vector<StepCost> measure_step_costs(StepRunner& runner, int context, int most_nodes, World& world,
+                                         const std::function<bool()>& out_of_time) {
   std::vector<StepCost> costs;
   for (const int nodes : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48}) {
     if (nodes < most_nodes) costs.push_back({nodes});
@@ -73,7 +74,7 @@ std::vector<StepCost> measure_step_costs(StepRunner& runner, int context, int mo
   // Sizes take turns, so that a passing disturbance falls on all alike. The first round warms up.
   Progress progress("timing steps", kRepeats + 1, "rounds");
   std::vector<std::vector<double>> samples(costs.size());
-  for (int round = 0; round <= kRepeats; ++round, progress.advance()) {
+  for (int round = 0; round <= kRepeats && (round < 2 || !out_of_time()); ++round, progress.advance()) {
     for (size_t size = 0; size < costs.size(); ++size) {
       const Watchdog::Deadline deadline(world.watchdog(), "timing a step");
       const double seconds = time_step(runner, context, costs[size].nodes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "comm/world.h"
@@ -19,7 +20,8 @@ struct StepCost {
 };
 
 // Median times of one sequence's steps after `context` tokens, for trees of up to `most_nodes` nodes.
-// The first is plain decoding's.
-std::vector<StepCost> measure_step_costs(StepRunner& runner, int context, int most_nodes, World& world);
+// The first is plain decoding's. It takes fewer samples if time runs out, as it must on all ranks together.
+std::vector<StepCost> measure_step_costs(StepRunner& runner, int context, int most_nodes, World& world,
+                                         const std::function<bool()>& out_of_time);
 
 }  // namespace gorgon

@@ -16,7 +16,6 @@
 #include "core/io/replace_file.h"
 #include "worker/checkpoint/checkpoint.h"
 #include "worker/checkpoint/safetensors.h"
-#include "worker/drafters/medusa/medusa_layout.h"
 
 namespace gorgon {
 namespace {
@@ -24,52 +23,15 @@ namespace {
 constexpr const char* kPositionTensor = "position";
 using PositionWords = std::array<int64_t, sizeof(TrainingPosition) / sizeof(int64_t)>;
 
-HostTensor integer_tensor(std::string name, std::vector<int64_t> integers) {
-  return {std::move(name), {std::ssize(integers)}, {}, {}, std::move(integers)};
-}
-
-// All that training changes, by its name in the checkpoint.
-std::vector<std::pair<std::string, Matrix>> trained_matrices(const TrainedHeads& heads) {
+// By their names in the checkpoint.
+std::vector<std::pair<std::string, Matrix>> trained_matrices(const Learner& heads) {
   std::vector<std::pair<std::string, Matrix>> named;
-  for (size_t index = 0; index < heads.blocks().size(); ++index) {
-    const TrainedHeads::Block& block = heads.blocks()[index];
-    for (const auto& [leaf, parameter] : {std::pair("weight", block.weight), {"bias", block.bias}}) {
-      const std::string name = fmt::format("blocks.{}.{}", index, leaf);
-      named.insert(named.end(), {{name, parameter.value},
-                                 {name + ".mean", parameter.mean},
-                                 {name + ".mean_square", parameter.mean_square}});
-    }
+  for (const auto& [name, parameter] : heads.parameters()) {
+    named.insert(named.end(), {{name, parameter.value},
+                               {name + ".mean", parameter.mean},
+                               {name + ".mean_square", parameter.mean_square}});
   }
   return named;
-}
-
-std::vector<HostTensor> head_tensors(const TrainedHeads& heads, DType dtype, Backend& backend) {
-  const HeadShape& shape = heads.shape();
-  const int hidden = heads.hidden_size();
-  MedusaLayout layout;
-  layout.vllm_names = !shape.token_map.empty();
-  std::vector<HostTensor> tensors;
-  for (int index = 0; index < shape.blocks; ++index) {
-    const TrainedHeads::Block& block = heads.blocks()[index];
-    for (int head = 0; head < shape.heads; ++head) {
-      const Range own{head * hidden, (head + 1) * hidden};
-      tensors.push_back({layout.block_tensor(head, index, "weight"),
-                         {hidden, hidden},
-                         read_matrix(backend, block.weight.value.slice(own)),
-                         dtype});
-      tensors.push_back({layout.block_tensor(head, index, "bias"),
-                         {hidden},
-                         read_array(backend, block.bias.value.row<float>(0) + own.begin, hidden),
-                         dtype});
-    }
-  }
-  if (layout.vllm_names) {
-    const Matrix& projection = heads.truncated_projection();
-    tensors.push_back(
-        {"lm_heads.0.weight", {projection.rows, hidden}, read_matrix(backend, projection), dtype});
-    tensors.push_back(integer_tensor("token_map", {shape.token_map.begin(), shape.token_map.end()}));
-  }
-  return tensors;
 }
 
 }  // namespace
@@ -86,7 +48,7 @@ void HeadFolder::prepare() {
   const JsonField config = JsonField::read_if_present(folder_ / "config.json");
   if (config && (!config["base_model_name_or_path"] || config["num_attention_heads"])) {
     throw InputError(
-        fmt::format("--output: {} has a config.json that is not of Medusa heads, and would be "
+        fmt::format("--output: {} has a config.json that is not of heads, and would be "
                     "overwritten; give the heads a folder of their own",
                     folder_.string()));
   }
@@ -123,22 +85,22 @@ void HeadFolder::prepare() {
   }
 }
 
-void HeadFolder::save(const TrainedHeads& heads, const TrainingPosition& position, Backend& backend) const {
+void HeadFolder::save(const Learner& heads, const TrainingPosition& position, Backend& backend) const {
   const auto words = std::bit_cast<PositionWords>(position);
-  std::vector<HostTensor> state{integer_tensor(kPositionTensor, {words.begin(), words.end()})};
+  std::vector<HostTensor> state{integer_tensor(kPositionTensor, words)};
   for (const auto& [name, matrix] : trained_matrices(heads)) {
-    state.push_back({name, {matrix.rows, matrix.cols}, read_matrix(backend, matrix), DType::F32});
+    state.push_back(read_tensor(name, matrix, DType::F32, backend));
     if (!std::ranges::all_of(state.back().values, [](float value) { return std::isfinite(value); })) {
       throw Diverged(position.steps);
     }
   }
   write_safetensors(checkpoint(), state);
   state.clear();
-  write_safetensors(folder_ / "medusa_lm_head.safetensors", head_tensors(heads, config_.dtype, backend));
-  write_text_file(folder_ / "config.json", config_text(heads.shape()));
+  write_safetensors(folder_ / heads.file_name(), heads.tensors(config_.dtype));
+  write_text_file(folder_ / "config.json", config_text(heads));
 }
 
-TrainingPosition HeadFolder::restore(TrainedHeads& heads, int64_t recipe, Backend& backend) const {
+TrainingPosition HeadFolder::restore(Learner& heads, int64_t recipe, Backend& backend) const {
   const auto file = std::make_shared<const TensorFile>(checkpoint());
   const TensorTable tensors = read_safetensors(file);
   const auto stored = [&](const std::string& name, const Shape& shape) -> const StoredTensor& {
@@ -159,21 +121,12 @@ TrainingPosition HeadFolder::restore(TrainedHeads& heads, int64_t recipe, Backen
   return position;
 }
 
-std::string HeadFolder::config_text(const HeadShape& shape) const {
-  nlohmann::ordered_json config{{"base_model_name_or_path", base_model_},
-                                {"hidden_size", config_.hidden_size},
-                                {"vocab_size", config_.vocab_size}};
-  if (shape.token_map.empty()) {
-    config.update({{"medusa_num_heads", shape.heads}, {"medusa_num_layers", shape.blocks}, {"version", "2"}});
-  } else {
-    config.update({{"model_type", "medusa"},
-                   {"num_heads", shape.heads},
-                   {"num_hidden_layers", shape.blocks},
-                   {"truncated_vocab_size", shape.token_map.size()},
-                   {"original_lm_head", true},
-                   {"medusa_fc_bias", true}});
-  }
-  return config.dump(2) + '\n';
+std::string HeadFolder::config_text(const Learner& heads) const {
+  Report config;
+  config.add("base_model_name_or_path", base_model_);
+  config.add("hidden_size", config_.hidden_size).add("vocab_size", config_.vocab_size);
+  heads.describe(config);
+  return nlohmann::ordered_json::parse(config.json()).dump(2) + '\n';
 }
 
 }  // namespace gorgon

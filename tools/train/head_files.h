@@ -8,7 +8,7 @@
 #include <string>
 
 #include "core/model_config.h"
-#include "tools/train/trained_heads.h"
+#include "tools/train/learner.h"
 
 namespace gorgon {
 
@@ -39,11 +39,10 @@ class HeadFolder {
   // It stays locked against other runs while this object lives.
   void prepare();
 
-  // The checkpoint, then the heads: in the TGI V2 layout, or in vLLM's if the vocabulary is truncated.
-  // Throws Diverged, and writes nothing, unless all weights are finite.
-  void save(const TrainedHeads& heads, const TrainingPosition& position, Backend& backend) const;
+  // The checkpoint, then the heads. Throws Diverged, and writes nothing, unless all weights are finite.
+  void save(const Learner& heads, const TrainingPosition& position, Backend& backend) const;
   // Throws InputError unless the checkpoint was made by this recipe.
-  TrainingPosition restore(TrainedHeads& heads, int64_t recipe, Backend& backend) const;
+  TrainingPosition restore(Learner& heads, int64_t recipe, Backend& backend) const;
 
   const std::filesystem::path& path() const { return folder_; }
   std::filesystem::path checkpoint() const { return folder_ / "training" / "checkpoint.safetensors"; }
@@ -51,7 +50,7 @@ class HeadFolder {
   std::filesystem::path tree() const { return folder_ / "medusa_choices.json"; }
 
  private:
-  std::string config_text(const HeadShape& shape) const;
+  std::string config_text(const Learner& heads) const;
 
   std::filesystem::path folder_;
   std::string base_model_;

@@ -1,51 +1,56 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <string>
+#include <vector>
 
+#include "core/io/report.h"
+#include "kernels/shared/adam_ops.h"
 #include "tools/train/head_pass.h"
-#include "tools/train/trained_heads.h"
+#include "worker/checkpoint/safetensors.h"
 
 namespace gorgon {
 
-// One step of training: forward, backward and Adam. It only queues work, and never waits.
+inline Parameter zero_parameter(int rows, int cols, Arena& arena) {
+  const auto zeros = [&] { return arena.matrix(rows, cols, DType::F32); };
+  return {zeros(), zeros(), zeros()};
+}
+
+inline HostTensor read_tensor(std::string name, const Matrix& matrix, DType dtype, Backend& backend) {
+  return {std::move(name), {matrix.rows, matrix.cols}, read_matrix(backend, matrix), dtype};
+}
+
+template <class Integers>
+HostTensor integer_tensor(std::string name, const Integers& integers) {
+  return {std::move(name), {std::ssize(integers)}, {}, {}, {integers.begin(), integers.end()}};
+}
+
+// Heads of one design in training, whole on every rank. A step only queues work, and never waits.
 class Learner {
  public:
-  // See CrossEntropyGradient for `focus`.
-  Learner(TrainedHeads& heads, int batch_rows, float focus, Backend& backend, Collectives& collectives);
+  struct NamedParameter {
+    std::string name;  // In the checkpoint.
+    Parameter parameter;
+  };
 
-  // `step` counts from 1.
-  void learn(const Matrix& states, std::span<const HeadPass::Example> batch, int64_t step, float rate);
+  virtual ~Learner() = default;
 
-  // The last step's cross-entropy for each head, summed over its targets. In backend memory.
-  const float* loss_sums() const { return loss_sums_; }
-  size_t memory_bytes() const { return arena_.total_bytes() + pass_.memory_bytes(); }
-  HeadPass& pass() { return pass_; }
+  virtual HeadPass& pass() = 0;
+  // Follows pass().forward(head), with the loss's FP32 gradient for what the output matrix read. It may
+  // overwrite that.
+  virtual void take_gradient(int head, const Matrix& gradient, const AdamRule& rule) = 0;
+  // Follows the last head.
+  virtual void finish_step(const AdamRule& /*rule*/) {}
 
- private:
-  void update_blocks(int head, int examples, AdamStep adam);
+  // All that training changes.
+  virtual std::vector<NamedParameter> parameters() const = 0;
+  // Lets pass() see the parameters as they are now.
+  virtual void refresh() = 0;
+  virtual size_t memory_bytes() const = 0;
 
-  TrainedHeads* heads_;
-  float focus_;
-  Backend* backend_;
-  Collectives* collectives_;
-  Arena arena_;
-  HeadPass pass_;
-  Matrix row_weights_;  // [heads + 1, rows]
-  Matrix losses_;       // [heads, rows]
-  float* loss_sums_;
-  float* bias_gradient_;
-  FeatureScale* feature_scales_;
-  // Backend::linear sums along rows of both inputs, so the way back needs these transposes.
-  Matrix projection_transposed_;
-  Matrix weight_transposed_;
-  Matrix input_transposed_;
-  Matrix product_gradient_transposed_;
-  Matrix logit_gradient_;
-  Matrix state_gradient_;
-  Matrix through_weight_;
-  Matrix product_gradient_;
-  Matrix weight_gradient_;
+  // What a drafter loads: the file of its tensors, those, and its keys in config.json.
+  virtual const char* file_name() const = 0;
+  virtual std::vector<HostTensor> tensors(DType dtype) const = 0;
+  virtual void describe(Report& config) const = 0;
 };
 
 }  // namespace gorgon

@@ -15,13 +15,16 @@
 #include "core/errors.h"
 #include "core/io/log.h"
 #include "tools/train/guesses.h"
-#include "worker/model/model.h"
+#include "tools/train/medusa/medusa_learner.h"
+#include "tools/train/recurrent/draft_replay.h"
+#include "tools/train/recurrent/recurrent_learner.h"
 
 namespace gorgon {
 namespace {
 
 constexpr size_t kStepsAhead = 2;  // Enough that the device never waits for the host.
 constexpr int kLossSlots = kStepsAhead + 1;
+constexpr int kUsualMedusaHeads = 4;
 constexpr double kWarmUpSteps = 50;
 constexpr size_t kDefaultCacheBytes = size_t{24} << 30;
 constexpr double kPrefillShare = 0.25;  // The most of a time budget that caching one chunk may take.
@@ -29,20 +32,22 @@ constexpr double kPrefillShare = 0.25;  // The most of a time budget that cachin
 double seconds_of(int64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
 
 TrainingOptions with_defaults(TrainingOptions options, const ModelConfig& config, bool gpu) {
+  const bool recurrent = options.drafter == DrafterKind::Recurrent;
+  const GatedShape usual = GatedShape::usual(config);
+  if (options.heads == 0) options.heads = recurrent ? usual.depth : kUsualMedusaHeads;
+  if (options.blocks == 0) options.blocks = recurrent ? usual.blocks : 1;
+  if (options.width == 0 && recurrent) options.width = usual.width;
   if (options.batch_rows == 0) options.batch_rows = gpu ? 4096 : 256;
   options.batch_rows = round_up(options.batch_rows, kRowCountAlignment);
   // Adam moves every weight by about the rate, and a wider layer adds up more such moves.
   if (options.learning_rate == 0)
-    options.learning_rate = 0.08F / std::sqrt(static_cast<float>(config.hidden_size));
+    options.learning_rate = (recurrent ? 0.048F : 0.08F) / std::sqrt(static_cast<float>(config.hidden_size));
   return options;
 }
 
-HeadShape shape_of(const TrainingOptions& options, const TrainingData& data, int vocab_size) {
-  HeadShape shape{options.heads, options.blocks, {}};
-  if (options.draft_vocab_size > 0 && options.draft_vocab_size < vocab_size) {
-    shape.token_map = commonest_tokens(data.training, vocab_size, options.draft_vocab_size);
-  }
-  return shape;
+std::vector<TokenId> draft_tokens(const TrainingOptions& options, const TrainingData& data, int vocab_size) {
+  if (options.draft_vocab_size == 0 || options.draft_vocab_size >= vocab_size) return {};
+  return commonest_tokens(data.training, vocab_size, options.draft_vocab_size);
 }
 
 }  // namespace
@@ -56,14 +61,26 @@ Trainer::Trainer(TrainingOptions options, const TrainingData& data, const HeadFo
       collectives_(&collectives),
       world_(&world),
       total_rows_(data.training_rows() * options.epochs),
-      heads_(shape_of(options, data, worker.config().vocab_size), worker.model().lm_head(),
-             worker.config().vocab_size, worker.model().precision().activations, backend, collectives),
-      learner_(heads_, options_.batch_rows, options.focus, backend, collectives),
+      arena_(backend),
+      vocabulary_(draft_tokens(options, data, worker.config().vocab_size), worker.model(), arena_,
+                  collectives),
+      learner_(make_learner(worker.model())),
+      loss_(*learner_, vocabulary_.projection, options.focus, arena_, collectives),
       cache_(worker, backend, affordable_cache_rows(worker)),
-      host_losses_(backend.allocate_host(sizeof(float) * kLossSlots * options.heads)) {
-  report_.memory_bytes = heads_.memory_bytes() + learner_.memory_bytes();
+      host_losses_(backend.allocate_host(sizeof(float) * kLossSlots * options_.heads)) {
+  report_.memory_bytes = arena_.total_bytes() + learner_->memory_bytes();
   report_.cache_bytes = cache_.states().rows * cache_.states().row_bytes();
   resume();
+}
+
+std::unique_ptr<Learner> Trainer::make_learner(const Model& model) const {
+  if (options_.drafter == DrafterKind::Medusa) {
+    return std::make_unique<MedusaLearner>(options_.heads, options_.blocks, options_.batch_rows, vocabulary_,
+                                           model.precision().activations, *backend_, *collectives_);
+  }
+  const GatedShape shape{.width = options_.width, .blocks = options_.blocks, .depth = options_.heads};
+  return std::make_unique<RecurrentLearner>(shape, options_.batch_rows, options_.seed, vocabulary_, model,
+                                            *backend_, *collectives_);
 }
 
 int Trainer::affordable_cache_rows(const Worker& worker) const {
@@ -78,16 +95,19 @@ int Trainer::affordable_cache_rows(const Worker& worker) const {
 }
 
 void Trainer::resume() {
-  const std::initializer_list<uint64_t> settings{
-      static_cast<uint64_t>(options_.heads),   static_cast<uint64_t>(options_.blocks),
-      heads_.shape().token_map.size(),         static_cast<uint64_t>(options_.batch_rows),
-      std::bit_cast<uint32_t>(options_.focus), options_.seed};
+  std::vector<uint64_t> settings{static_cast<uint64_t>(options_.heads),
+                                 static_cast<uint64_t>(options_.blocks),
+                                 vocabulary_.real_ids.size(),
+                                 static_cast<uint64_t>(options_.batch_rows),
+                                 std::bit_cast<uint32_t>(options_.focus),
+                                 options_.seed};
+  if (options_.drafter == DrafterKind::Recurrent) settings.push_back(options_.width);
   position_.recipe =
       static_cast<int64_t>(std::accumulate(settings.begin(), settings.end(), data_->hash(), mix_hash));
   bool found = exists(folder_->checkpoint());
   world_->broadcast(&found, sizeof found);
   if (!found) return;
-  world_->together([&] { position_ = folder_->restore(heads_, position_.recipe, *backend_); });
+  world_->together([&] { position_ = folder_->restore(*learner_, position_.recipe, *backend_); });
   log::info(fmt::format("resuming after step {}", position_.steps));
 }
 
@@ -108,8 +128,11 @@ TrainingReport Trainer::train() {
 }
 
 GuessRecord Trainer::guess_held_out() {
-  all_cached_ = false;
-  return record_guesses(data_->held_out, cache_, learner_.pass(), *world_);
+  return record_guesses(data_->held_out, cache_, learner_->pass(), *world_);
+}
+
+double Trainer::replay_held_out(DraftReplay& replay) {
+  return replay.tokens_per_step(data_->held_out, cache_, *world_);
 }
 
 double Trainer::share_done() const {
@@ -184,11 +207,12 @@ void Trainer::queue_step(std::span<const HeadPass::Example> batch) {
   const Watchdog::Deadline deadline(world_->watchdog(), "a training step");
   const double warmth = std::min(1.0, static_cast<double>(position_.steps + 1) / kWarmUpSteps);
   const auto rate = static_cast<float>(options_.learning_rate * warmth * (1 - share_done()));
-  learner_.learn(cache_.states(), batch, ++position_.steps, rate);
+  learner_->pass().load(cache_.states(), batch);
+  loss_.descend(++position_.steps, rate);
   position_.rows += std::ssize(batch);
   position_.chunk_rows_done += std::ssize(batch);
-  backend_->download(host_losses(position_.steps), learner_.loss_sums(), sizeof(float) * options_.heads);
-  pending_.push_back({backend_->mark(), position_.steps, learner_.pass().target_count()});
+  backend_->download(host_losses(position_.steps), loss_.sums(), sizeof(float) * options_.heads);
+  pending_.push_back({backend_->mark(), position_.steps, learner_->pass().target_count()});
 }
 
 void Trainer::pace(size_t allowed) {
@@ -224,7 +248,7 @@ float* Trainer::host_losses(int64_t step) const {
 void Trainer::save() {
   pace(0);
   world_->together([&] {
-    if (world_->is_leader()) folder_->save(heads_, position_, *backend_);
+    if (world_->is_leader()) folder_->save(*learner_, position_, *backend_);
   });
   saved_at_ = position_.milliseconds;
 }

@@ -6,18 +6,23 @@
 
 #include "comm/world.h"
 #include "core/io/progress.h"
+#include "tools/train/draft_loss.h"
+#include "tools/train/draft_vocabulary.h"
 #include "tools/train/head_files.h"
-#include "tools/train/learner.h"
 #include "tools/train/state_cache.h"
 #include "tools/train/training_data.h"
 #include "tools/train/trees/tree_search.h"
 
 namespace gorgon {
 
+class DraftReplay;
+
 // 0 picks a default, where 0 makes no sense.
 struct TrainingOptions {
-  int heads = 4;
-  int blocks = 1;
+  DrafterKind drafter = DrafterKind::Medusa;  // Or Recurrent.
+  int heads = 0;                              // Of recurrent ones, the depth.
+  int blocks = 0;
+  int width = 0;  // Of recurrent ones.
   int draft_vocab_size = 0;
   int batch_rows = 0;
   float learning_rate = 0;
@@ -50,7 +55,9 @@ class Trainer {
           Backend& backend, Collectives& collectives, World& world);
 
   TrainingReport train();
+  // These two end the training.
   GuessRecord guess_held_out();
+  double replay_held_out(DraftReplay& replay);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -62,6 +69,7 @@ class Trainer {
     int targets = 0;
   };
 
+  std::unique_ptr<Learner> make_learner(const Model& model) const;
   int affordable_cache_rows(const Worker& worker) const;
   void resume();
   double share_done() const;
@@ -81,8 +89,10 @@ class Trainer {
   Collectives* collectives_;
   World* world_;
   int64_t total_rows_;
-  TrainedHeads heads_;
-  Learner learner_;
+  Arena arena_;
+  DraftVocabulary vocabulary_;
+  std::unique_ptr<Learner> learner_;
+  DraftLoss loss_;
   StateCache cache_;
   Buffer host_losses_;
 

@@ -4,6 +4,7 @@
 
 #include "kernels/shared/slot_table.h"
 #include "worker/model/model.h"
+#include "worker/worker_options.h"
 
 namespace gorgon {
 
@@ -22,6 +23,20 @@ struct DrafterNeeds {
   std::vector<LayerTap> taps;
   size_t page_bytes = 0;   // What allocate_pages() takes for each page,
   size_t spare_bytes = 0;  // and on top of that.
+};
+
+// What a drafter is made from. Making one calls no collective.
+struct DrafterSetup {
+  const WorkerOptions& options;
+  const Model& model;
+  const StepLimits& limits;
+  int positions = 0;  // No slot reaches it.
+  Arena& weights;
+  Arena& workspace;
+  Collectives& collectives;
+  std::vector<float> earlier_chances = {1};  // Of the drafts that it will find.
+
+  int max_drafts() const { return options.max_draft_len > 0 ? options.max_draft_len : kMaxTreeNodes - 1; }
 };
 
 // Proposes trees, and never verifies: a bad drafter costs time, but cannot change an answer.

@@ -30,6 +30,7 @@ class Model {
   // The weights that every forward pass and its logits must read.
   size_t streamed_bytes() const;
   const Matrix& embedding() const { return weights_.embedding; }
+  const float* final_norm() const { return weights_.final_norm; }
   const Matrix& lm_head() const { return weights_.lm_head; }
 
  private:

@@ -79,6 +79,29 @@ TEST_F(TrainingOps, ResidualGradient) {
   expect_like_cpu(differentiate, tolerance_of(DType::BF16), 576);
 }
 
+TEST_F(TrainingOps, NormGradient) {
+  const auto differentiate = [](Side& side) {
+    const auto random = [&](DType dtype) { return side.random(5, 576, dtype, 3); };
+    const Matrix out = side.poisoned(5, 576, DType::BF16);
+    side.backend.run({NormGradient{random(DType::F32), 1e-6F, random(DType::F32), random(DType::F32),
+                                   random(DType::BF16), out}});
+    return side.values(out);
+  };
+  expect_like_cpu(differentiate, tolerance_of(DType::BF16), 576);
+}
+
+TEST_F(TrainingOps, GateAndItsGradient) {
+  const auto differentiate = [](Side& side) {
+    const Matrix product = side.random(5, 2 * 328, DType::BF16, 3);
+    const Matrix gated = side.poisoned(5, 328, DType::BF16);
+    const Matrix gradient = side.poisoned(5, 2 * 328, DType::BF16);
+    side.backend.run({Gate{product, gated}});
+    side.backend.run({GateGradient{product, side.random(5, 328, DType::F32), gradient}});
+    return joined(side.values(gated), side.values(gradient));
+  };
+  expect_like_cpu(differentiate, tolerance_of(DType::BF16), 328);
+}
+
 TEST_F(TrainingOps, StandardizeAndAdamStep) {
   constexpr int kHidden = 300;
   const auto step = [](Side& side) {
@@ -89,20 +112,14 @@ TEST_F(TrainingOps, StandardizeAndAdamStep) {
       return Parameter{side.random(rows, cols, DType::F32), side.arena.matrix(rows, cols, DType::F32),
                        side.arena.matrix(rows, cols, DType::F32)};
     };
-    AdamStep adam{parameter(2 * kHidden, kHidden),
-                  parameter(1, 2 * kHidden),
-                  kHidden,
-                  {},
-                  nullptr,
-                  scales,
-                  0.5F,
-                  0.1F,
-                  0.2F,
-                  0.02F};
+    const AdamRule rule{0.5F, 0.1F, 0.2F, 0.02F};
+    StandardizedAdamStep adam{
+        rule, parameter(2 * kHidden, kHidden), parameter(1, 2 * kHidden), kHidden, {}, nullptr, scales};
     for (int repeat = 0; repeat < 2; ++repeat) {
       adam.weight_gradient = side.random(kHidden, kHidden, DType::F32);
       adam.bias_gradient = side.random_vector(kHidden);
       side.backend.run({adam});
+      side.backend.run({AdamStep{rule, adam.weight, adam.weight_gradient}});
     }
     return joined(side.values(features),
                   joined(side.values(adam.weight.value), side.values(adam.bias.value)));

@@ -210,6 +210,9 @@ def test_the_model_writes_its_own_prompts_and_a_cut_file_is_continued(gorgon, tr
         assert row["prompt_token_ids"][:7] == [BOS, *b"user: "]
         assert row["prompt_token_ids"][-12:] == [EOS, *b"assistant: "]
 
+    turns = [bytes(t for t in row["prompt_token_ids"] if t < BOS).count(b"assistant: ") for row in rows]
+    assert turns == [1, 1, 1, 1, 1, 2]
+
     marked = {**rows[0], "token_ids": [1, 2, 3]}
     (tmp_path / "cut.jsonl.partial").write_text(json.dumps(marked) + '\n{"index": 1, "prom')
     gorgon.run(*train(*flags, "--data", tmp_path / "cut.jsonl", output="again"), ranks=2)

@@ -16,11 +16,20 @@ TEST(TreeSearch, AccuracyCountsMissesButNotPlacesPastTheEnd) {
 }
 
 TEST(TreeSearch, AStepSkipsThePositionsThatItAccepts) {
-  const GuessRecord record{2, {{{1, 0}, {0, 0}, {0, 0}, {5, 0}, {0, 0}, {5, kPastEnd}}}};
-  const MedusaTree tree = read_medusa_choices("[[0], [1], [1, 0]]", 2);
-  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 1), 1);
-  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 2), 6.0 / 4);
-  EXPECT_DOUBLE_EQ(tokens_per_step(record, tree, 4), 6.0 / 3);
+  // With no other reply to tune on, the tree is the usual one: [0], then [0, 0].
+  const GuessRecord record{2, {{{0, 0}, {0, 0}, {0, 0}, {5, 0}, {0, 0}, {5, kPastEnd}}}};
+  EXPECT_EQ(unseen_tokens_per_step(record, 2, {1, 2, 3}), (std::vector{1.0, 6.0 / 3, 6.0 / 3}));
+  const GuessRecord longer{2, {std::vector<GuessRecord::Ranks>(12, {0, 0})}};
+  EXPECT_EQ(unseen_tokens_per_step(longer, 63, {2, 64}), (std::vector{2.0, 3.0}));
+}
+
+TEST(TreeSearch, NoReplyIsScoredByATreeThatItChose) {
+  // Each reply's right token has a rank of its own, so a tuned tree fits its replies and no other.
+  GuessRecord record{1, {}};
+  for (uint8_t rank = 20; rank < 25; ++rank) record.replies.emplace_back(100, GuessRecord::Ranks{rank});
+  EXPECT_EQ(unseen_tokens_per_step(record, 5, {6}).front(), 1);
+  record.replies.push_back(record.replies[1]);
+  EXPECT_GT(unseen_tokens_per_step(record, 5, {6}).front(), 1.1);
 }
 
 TEST(TreeSearch, FindsPathsThatIndependentHeadsWouldNotSuggest) {

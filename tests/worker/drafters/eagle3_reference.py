@@ -4,7 +4,9 @@ import torch
 from torch import nn
 from transformers.models.llama import modeling_llama as llama
 
-WIDTH, DEPTH, DRAFTS = 10, 7, 63
+from worker.drafters.searching import count_steps, grow
+
+DEPTH = 7
 
 
 def usual_taps(model):
@@ -103,26 +105,15 @@ class Proposal:
 
     def grow(self):
         """The tree's paths, likeliest first."""
+
+        def logits_after(paths):
+            if paths != [()]:
+                self.expand(paths)
+            return [self.logits[path] for path in paths]
+
         offsets = self.drafter.d2t.cpu()
-        scores, frontier = {}, [()]
-        for depth in range(DEPTH):
-            if depth > 0:
-                self.expand(frontier)
-            children = {}
-            for path in frontier:
-                logprobs, ids = self.logits[path].log_softmax(-1).topk(WIDTH)
-                for logprob, token in zip(logprobs.tolist(), (ids + offsets[ids]).tolist(), strict=True):
-                    children[(*path, token)] = scores.get(path, 0) + logprob
-            scores |= children
-            frontier = sorted(children, key=children.get, reverse=True)[:WIDTH]
-        return sorted(scores, key=scores.get, reverse=True)[:DRAFTS]
+        return grow(logits_after, offsets + torch.arange(len(offsets)), DEPTH)
 
 
 def steps_for(drafter, tapped, tokens, prompt_length):
-    """How many steps an answer takes, if each verifies one whole tree. The first runs the prompt."""
-    known, steps = prompt_length + 1, 1
-    while known < len(tokens):
-        tree = Proposal(drafter, tapped, tokens[:known]).grow()
-        known += 1 + sum(list(path) == tokens[known : known + len(path)] for path in tree)
-        steps += 1
-    return steps
+    return count_steps(lambda history: Proposal(drafter, tapped, history).grow(), tokens, prompt_length)

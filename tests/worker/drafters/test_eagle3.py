@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from harness.program import DEVICE, Program, errors_in
 from worker.drafters.eagle3_reference import DEPTH, Eagle3, Proposal, run_model, steps_for, usual_taps
+from worker.drafters.searching import dump_drafts, row_errors
 from worker.made_checkpoints import HIDDEN, LLAMA3_ROPE, SHAPE, VOCAB, edit_config, new_model
 from worker.pytorch_reference import cast, randomize
 
@@ -120,26 +121,8 @@ def pair_of(tmp_path_factory):
 
 
 def dump(build_dir, pair, output, *flags, ranks=None):
-    """Each proposal's history, accepted nodes, paths and logits, by its name."""
-    task = ["--tokens", *PROMPT, "--steps", TREES, "--output", output]
-    Program(build_dir / "dump_drafts").run(*pair.flags(), *task, *flags, ranks=ranks)
-    tensors = load_file(output)
-    return {
-        name: (
-            tensors[f"{name}.history"].int().tolist(),
-            tensors[f"{name}.accepted"].int().tolist(),
-            [
-                tuple(token for token in path if token >= 0)
-                for path in tensors[f"{name}.paths"].int().tolist()
-            ],
-            tensors[f"{name}.logits"],
-        )
-        for name in {key.split(".")[0] for key in tensors}
-    }
-
-
-def row_errors(logits, exact):
-    return (logits - exact).norm(dim=-1) / exact.norm(dim=-1)
+    task = ["--tokens", *PROMPT, "--steps", TREES]
+    return dump_drafts(build_dir, output, *pair.flags(), *task, *flags, ranks=ranks)
 
 
 @pytest.mark.parametrize("ranks", [None, 3])

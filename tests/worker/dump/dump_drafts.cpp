@@ -5,10 +5,10 @@
 #include "cli/flags/engine_flags.h"
 #include "launch/rank.h"
 #include "tests/worker/dump/whole_rows.h"
-#include "worker/drafters/eagle/eagle_drafter.h"
+#include "worker/drafters/searching_drafter.h"
 
-// Decodes with an EAGLE-3 drafter, and writes every proposal to a safetensors file, for tests to set beside
-// PyTorch's. Proposal NAME has these tensors:
+// Decodes with a drafter that searches, and writes every proposal to a safetensors file, for tests to set
+// beside PyTorch's. Proposal NAME has these tensors:
 //   NAME.history   all tokens so far
 //   NAME.accepted  the nodes that the step before it accepted
 //   NAME.paths     [rows, kMaxDraftDepth]: the drafts that each row of its passes follows, padded with -1
@@ -65,17 +65,22 @@ class Session {
   void note_passes(const std::string& name) {
     HostTensor paths{name + ".paths", {0, kMaxDraftDepth}, {}, DType::F32};
     HostTensor logits{name + ".logits", {}, {}, DType::F32};
-    std::vector<RowInfo> rows;
-    for (const auto& pass : dynamic_cast<const EagleDrafter&>(worker_->first_drafter()).passes()) {
-      for (const RowInfo& row : read_array(rank_->backend(), pass.level.rows, pass.level.row_count())) {
-        rows.push_back(row);
-        for (int depth = 1; depth <= kMaxDraftDepth; ++depth) {
-          const auto ancestor = std::ranges::find(rows, row.tail[depth], &RowInfo::cell);
-          paths.values.push_back(static_cast<float>(depth < row.tail_count ? ancestor->token : kNoToken));
+    std::vector<std::vector<float>> above;
+    for (const auto& [level, share] :
+         dynamic_cast<const SearchingDrafter&>(worker_->first_drafter()).passes()) {
+      const std::vector<RowInfo> rows = read_array(rank_->backend(), level.rows, level.row_count());
+      const std::vector<int32_t> parents = read_array(rank_->backend(), level.parent_rows, level.row_count());
+      std::vector<std::vector<float>> here(rows.size(), std::vector<float>(kMaxDraftDepth, kNoToken));
+      for (size_t row = 0; row < rows.size(); ++row) {
+        if (level.depth > 0) {
+          here[row] = above[parents[row]];
+          here[row][level.depth - 1] = static_cast<float>(rows[row].token);
         }
+        paths.values.insert(paths.values.end(), here[row].begin(), here[row].end());
       }
-      paths.shape[0] = std::ssize(rows);
-      logits.shape = {std::ssize(rows), append_whole_rows(*rank_, pass.logits, logits)};
+      above = std::move(here);
+      paths.shape[0] += level.row_count();
+      logits.shape = {paths.shape[0], append_whole_rows(*rank_, share, logits)};
     }
     tensors_.insert(tensors_.end(), {paths, logits});
   }

@@ -17,12 +17,16 @@ namespace {
 
 constexpr int kTurnTokens = 128;
 constexpr float kTurnTemperature = 0.85F;
+constexpr int kTwoTurnsEvery = 6;  // Of the model's own conversations.
 constexpr std::chrono::milliseconds kPollInterval{50};
+
+enum class Part : uint8_t { UserTurn, EarlierReply, Reply };
 
 struct Answer {
   int64_t index = 0;
-  bool is_user_turn = false;
-  Update whole;
+  Part part = Part::Reply;
+  std::string first_turn = {};  // For an earlier reply.
+  Update whole = {};
 };
 
 // Finished answers, on their way from the engine's thread. Handlers may outlive the maker, so they share it.
@@ -123,7 +127,7 @@ class Maker {
   void begin(int64_t index) {
     if (job_->prompts.empty()) return ask_for_user_turn(index);
     const UserPrompt& given = job_->prompts[index];
-    if (!given.reply) return ask_for_reply(index, encode(given));
+    if (!given.reply) return ask_for_reply({index}, encode(given));
     const std::string_view text = tokenizer().without_leading_space(*given.reply);
     std::vector<TokenId> reply = tokenizer().encode(text, AddSpecial::No);
     if (given.reply_ended && tokenizer().eos()) reply.push_back(tokenizer().eos().value_or(0));
@@ -144,13 +148,13 @@ class Maker {
     Request request{tokenizer().encode(frame_.before + opening_for(seed_of(index)), AddSpecial::No), {}};
     request.sampling.temperature = kTurnTemperature;
     if (!frame_.closing.empty()) request.sampling.stop = {frame_.closing};
-    submit(std::move(request), kTurnTokens, {index, true, {}});
+    submit(std::move(request), kTurnTokens, {index, Part::UserTurn});
   }
 
-  void ask_for_reply(int64_t index, std::vector<TokenId> prompt) {
+  void ask_for_reply(Answer answer, std::vector<TokenId> prompt) {
     Request request{std::move(prompt), {}};
     request.sampling.temperature = job_->options.temperature;
-    submit(std::move(request), job_->options.reply_tokens, {index, false, {}});
+    submit(std::move(request), job_->options.reply_tokens, std::move(answer));
   }
 
   void submit(Request request, int most_tokens, Answer answer) {
@@ -169,14 +173,24 @@ class Maker {
   void go_on(const Answer& answer) {
     if (answer.whole.error) throw RequestError(*answer.whole.error);
     const ChoiceUpdate& choice = answer.whole.choices.at(0);
-    if (!answer.is_user_turn) return deliver(answer.index, answer.whole.prompt_token_ids, choice.token_ids);
+    if (answer.part == Part::Reply)
+      return deliver(answer.index, answer.whole.prompt_token_ids, choice.token_ids);
+    const ChatTemplate& chat_template = *engine_->info().chat_template;
+    if (answer.part == Part::EarlierReply) {
+      return ask_for_reply({answer.index},
+                           chat_template.encode({{"user", answer.first_turn},
+                                                 {"assistant", choice.text},
+                                                 {"user", follow_up_for(seed_of(answer.index))}}));
+    }
 
     std::string turn = opening_for(seed_of(answer.index)) + choice.text;
     const size_t sentence_end = turn.find_last_of(".?!\n");
     if (choice.finish_reason == FinishReason::Length && sentence_end != std::string::npos)
       turn.resize(sentence_end + 1);
     if (seen_turns_.insert(std::hash<std::string>()(turn)).second) {
-      ask_for_reply(answer.index, engine_->info().chat_template->encode({{"user", turn}}));
+      const bool goes_on = answer.index % kTwoTurnsEvery == kTwoTurnsEvery - 1;
+      ask_for_reply({answer.index, goes_on ? Part::EarlierReply : Part::Reply, turn},
+                    chat_template.encode({{"user", turn}}));
     } else {
       progress_.advance();
     }

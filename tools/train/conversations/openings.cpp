@@ -11,7 +11,8 @@ namespace {
 // A small grammar: {name} stands for any one of that rule's alternatives, and {#} for a number.
 const std::map<std::string_view, std::string_view> kRules = {
     {"opening",
-     "{writing}|{acting}|{reasoning}|{maths}|{coding}|{extracting}|{science}|{humanities}|{advice}|{free}"},
+     "{writing}|{acting}|{reasoning}|{maths}|{coding}|{extracting}|{science}|{humanities}|{advice}|{free}|"
+     "{summing_up}|{looking_up}|{structured}|{foreign}"},
     {"writing",
      "Write {text} about {subject}|Write {text} about|Please compose {text} for {person} who|Draft {text} "
      "that|"
@@ -68,6 +69,30 @@ const std::map<std::string_view, std::string_view> kRules = {
      "I am {person} and I want to|What is the best way to|Give me {count} tips on {subject}|Plan a trip to|"
      "How can I|Can you recommend|What should I know about {subject}|My friend {name}|I'm having trouble "
      "with"},
+    {"summing_up",
+     "Summarize: {article}|Sum up this article in {count} sentences.\n\n{article}|What is the gist of "
+     "this?\n\n{article}|"
+     "Write a headline and a summary for the report below.\n{article}|Shorten these notes for {person}:\n\n- "
+     "{name} said"},
+    {"looking_up",
+     "Use only the context to answer the question after it.\n\nContext: {article}|"
+     "Here are some search results, and then my question.\n[1] {article}|"
+     "Read the document, and quote it in your answer.\n\nDocument: {article}"},
+    {"structured",
+     "Return a JSON object that describes {place}, with the keys|Convert this to JSON: {name}, {#} years "
+     "old,|"
+     "Answer in JSON only. List {count}|Write a YAML configuration for|Make a Markdown table that compares|"
+     "Fix this JSON: [{#}, {#}, \"{name}\",|Write a JSON schema for"},
+    {"foreign",
+     "Explique-moi pourquoi|Quelle est la différence entre|Écris un court texte sur|¿Cómo puedo|Escribe un "
+     "correo para|"
+     "¿Qué es|Erkläre mir, wie|Schreibe eine kurze Geschichte über|Qual è il modo migliore per|Por que é que|"
+     "Объясни, почему|请解释一下|请写一篇关于|日本の|Answer in {tongue}: What"},
+    {"follow_up",
+     "Make that {manner}.|Can you explain that to {person}?|Give me {count} examples.|Why is that?|Are you "
+     "sure? Check "
+     "it again.|Say it again in {tongue}.|Now sum that up{format}.|What would you do differently, and "
+     "why?|Go on."},
     {"free",
      "What|How|Why|Can you|I|Please|Write|Explain|Describe|Create|Provide|Which|In|A|The|Consider|Hi!"},
 
@@ -112,6 +137,10 @@ const std::map<std::string_view, std::string_view> kRules = {
     {"format", "|| as JSON| as a table| as CSV| as bullet points| one per line"},
     {"passage",
      "In 19{#}|Last year,|The company|Researchers at|On Monday, {name}|According to|Dear {name},|The city"},
+    {"article",
+     "{passage}|A report published on Tuesday says that|Officials in|The history of {subject}|{name}, "
+     "{person}, told "
+     "reporters|A new study of {phenomenon}|Historians of {event}"},
     {"tongue", "French|Spanish|German|plain English"},
     {"phenomenon",
      "gravity|cell division|plate tectonics|electricity|evolution|the water cycle|radioactive "
@@ -150,6 +179,11 @@ std::string expand(std::string_view rule, std::mt19937_64& random) {
 std::string opening_for(uint64_t seed) {
   std::mt19937_64 random(seed);
   return expand("opening", random);
+}
+
+std::string follow_up_for(uint64_t seed) {
+  std::mt19937_64 random(~seed);
+  return expand("follow_up", random);
 }
 
 }  // namespace gorgon

@@ -9,4 +9,7 @@ namespace gorgon {
 // things; these steer it over many kinds of task and many subjects.
 std::string opening_for(uint64_t seed);
 
+// A whole second message, which fits any first reply.
+std::string follow_up_for(uint64_t seed);
+
 }  // namespace gorgon

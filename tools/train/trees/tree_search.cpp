@@ -13,6 +13,7 @@ using Ranks = GuessRecord::Ranks;
 constexpr int kRounds = 3;
 // A head's overall accuracy counts as this many observations, which steadies rarely reached nodes.
 constexpr float kPriorWeight = 20;
+constexpr size_t kFolds = 5;
 
 int accepted_drafts(const Ranks& ranks, std::span<const TreeNode> tree) {
   int reached = 0;
@@ -75,13 +76,6 @@ HeadAccuracies measure_accuracies(const GuessRecord& record) {
   return accuracies;
 }
 
-double tokens_per_step(const GuessRecord& record, const MedusaTree& tree, int nodes) {
-  size_t tokens = 0;
-  for (const auto& reply : record.replies) tokens += reply.size();
-  const size_t steps = step_starts(record, std::span(tree).first(nodes)).size();
-  return steps == 0 ? 1 : static_cast<double>(tokens) / static_cast<double>(steps);
-}
-
 MedusaTree tune_tree(const GuessRecord& record, int drafts) {
   const HeadAccuracies accuracies = measure_accuracies(record);
   MedusaTree tree = best_tree(accuracies, drafts);
@@ -89,6 +83,30 @@ MedusaTree tune_tree(const GuessRecord& record, int drafts) {
     tree = grow_tree(step_starts(record, tree), accuracies, std::min(drafts, kMaxTreeNodes - 1));
   }
   return tree;
+}
+
+std::vector<double> unseen_tokens_per_step(const GuessRecord& record, int drafts,
+                                           const std::vector<int>& node_counts) {
+  size_t tokens = 0;
+  std::vector<size_t> steps(node_counts.size());
+  for (size_t fold = 0; fold < std::min(kFolds, record.replies.size()); ++fold) {
+    GuessRecord tuning{record.heads, {}};
+    GuessRecord scored{record.heads, {}};
+    for (size_t index = 0; index < record.replies.size(); ++index)
+      (index % kFolds == fold ? scored : tuning).replies.push_back(record.replies[index]);
+    const MedusaTree tree = tuning.replies.empty() ? best_tree(typical_accuracies(record.heads), drafts)
+                                                   : tune_tree(tuning, drafts);
+    for (const auto& reply : scored.replies) tokens += reply.size();
+    for (size_t size = 0; size < steps.size(); ++size) {
+      const size_t nodes = std::min<size_t>(node_counts[size], tree.size());
+      steps[size] += step_starts(scored, std::span(tree).first(nodes)).size();
+    }
+  }
+  std::vector<double> rates(steps.size());
+  std::ranges::transform(steps, rates.begin(), [&](size_t count) {
+    return count == 0 ? 1 : static_cast<double>(tokens) / static_cast<double>(count);
+  });
+  return rates;
 }
 
 }  // namespace gorgon

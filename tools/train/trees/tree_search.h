@@ -23,11 +23,14 @@ struct GuessRecord {
 // Of the ranks below GuessRecord::kMissed.
 HeadAccuracies measure_accuracies(const GuessRecord& record);
 
-// Over the steps that follow the prompt's, with the tree's first `nodes` nodes.
-double tokens_per_step(const GuessRecord& record, const MedusaTree& tree, int nodes);
-
 // A tree of at most `drafts` drafts, by how often each whole path was right. Heads tend to be right
 // together, so it is deeper than best_tree(), which takes them to be independent.
 MedusaTree tune_tree(const GuessRecord& record, int drafts);
+
+// What tune_tree()'s first nodes would give on new replies, for each of these node counts. Each reply is
+// scored by a tree that was tuned without it, since a tree flatters the replies that chose it. The steps that
+// read the prompts do not count.
+std::vector<double> unseen_tokens_per_step(const GuessRecord& record, int drafts,
+                                           const std::vector<int>& node_counts);
 
 }  // namespace gorgon

@@ -1,13 +1,18 @@
 #include "tools/train/trees/tree_sizes.h"
 
+#include <algorithm>
+
 namespace gorgon {
 
-std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses,
-                                  const MedusaTree& tree) {
+std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses) {
+  std::vector<int> node_counts(costs.size());
+  std::ranges::transform(costs, node_counts.begin(), &StepCost::nodes);
+  const std::vector<double> tokens = unseen_tokens_per_step(guesses, node_counts.back() - 1, node_counts);
   std::vector<TreeSize> sizes;
-  for (const StepCost& cost : costs) {
-    const double tokens = tokens_per_step(guesses, tree, cost.nodes);
-    sizes.push_back({cost.nodes - 1, tokens, 1000 * cost.seconds, tokens * costs[0].seconds / cost.seconds});
+  for (size_t index = 0; index < costs.size(); ++index) {
+    const StepCost& cost = costs[index];
+    sizes.push_back({cost.nodes - 1, tokens[index], 1000 * cost.seconds,
+                     tokens[index] * costs[0].seconds / cost.seconds});
   }
   return sizes;
 }

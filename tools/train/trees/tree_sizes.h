@@ -14,8 +14,7 @@ struct TreeSize {
   double speedup = 1;
 };
 
-// What the first nodes of a tree give at each cost. The first cost is plain decoding's.
-std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses,
-                                  const MedusaTree& tree);
+// What the first nodes of a tuned tree give at each cost. The first cost is plain decoding's.
+std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses);
 
 }  // namespace gorgon

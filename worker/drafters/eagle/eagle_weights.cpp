@@ -7,13 +7,13 @@
 #include "core/errors.h"
 #include "core/io/json_file.h"
 #include "worker/checkpoint/checkpoint_source.h"
+#include "worker/drafters/heads_config.h"
 
 namespace gorgon {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kOtherModel = "this drafter was made for another model: this one needs";
 constexpr int kUsualDraftVocab = 32000;
 constexpr int kFeatureUnit = 16;
 constexpr const char* kEmbedding = "embed_tokens.weight";
@@ -29,22 +29,12 @@ struct EagleLayout {
   bool own_lm_head = true;
 };
 
-fs::path config_file(const fs::path& heads) {
-  if (heads.string().ends_with("config.json")) return heads;
-  return (is_regular_file(heads) ? heads.parent_path() : heads) / "config.json";
-}
-
 EagleLayout usual_layout(const ModelConfig& model) {
   const int layers = model.layer_count;
   EagleLayout layout{model, {2, layers / 2, layers - 3}, std::min(model.vocab_size, kUsualDraftVocab)};
   for (int& layer : layout.tapped_layers) layer = std::clamp(layer, 0, layers - 1);
   layout.config.layer_count = 1;
   return layout;
-}
-
-void require_size(const JsonField& field, int needed) {
-  if (const int64_t size = field.integer(1, INT32_MAX); size != needed)
-    field.refuse(fmt::format("is {}, but {} {}", size, kOtherModel, needed));
 }
 
 // The list names layers whose outputs are tapped.
@@ -62,7 +52,7 @@ void read_tapped_layers(const JsonField& list, const ModelConfig& model, EagleLa
 }
 
 EagleLayout declared_layout(const fs::path& heads, const ModelConfig& model) {
-  const JsonField json = JsonField::read(config_file(heads));
+  const JsonField json = JsonField::read(heads_config_file(heads));
   if (json["transformer_layer_config"]) json.refuse("is in the speculators format, which is not supported");
   if (!json["draft_vocab_size"]) json.refuse("describes no EAGLE-3 drafter: it has no draft_vocab_size");
   if (const JsonField flag = json["norm_before_residual"]; flag.boolean_or(false))
@@ -70,10 +60,10 @@ EagleLayout declared_layout(const fs::path& heads, const ModelConfig& model) {
   if (const JsonField list = json[kTapList])
     list.refuse("may count layers' inputs or their outputs here; list outputs, under eagle_config");
   EagleLayout layout = usual_layout(model);
-  layout.config = read_model_config(config_file(heads));
+  layout.config = read_model_config(heads_config_file(heads));
   if (layout.config.layer_count != 1) json["num_hidden_layers"].refuse("must be 1 in an EAGLE-3 drafter");
-  require_size(json["target_hidden_size"].otherwise(json["hidden_size"]), model.hidden_size);
-  require_size(json["vocab_size"], model.vocab_size);
+  require_model_size(json["target_hidden_size"].otherwise(json["hidden_size"]), model.hidden_size);
+  require_model_size(json["vocab_size"], model.vocab_size);
   layout.draft_vocab_size = static_cast<int>(json["draft_vocab_size"].integer(1, model.vocab_size));
   layout.own_embedding = layout.config.hidden_size != model.hidden_size;
   read_tapped_layers(json["eagle_config"][kTapList], model, layout);
@@ -150,7 +140,7 @@ std::vector<TokenId> read_real_ids(const StoredTensor& distances, int draft_voca
 }  // namespace
 
 bool describes_eagle3(const fs::path& heads) {
-  return static_cast<bool>(JsonField::read_if_present(config_file(heads))["draft_vocab_size"]);
+  return static_cast<bool>(JsonField::read_if_present(heads_config_file(heads))["draft_vocab_size"]);
 }
 
 EagleWeights load_eagle_weights(const fs::path& heads, const Model& model, Arena& arena) {

@@ -4,10 +4,13 @@
 #include <span>
 #include <utility>
 
+#include "core/errors.h"
 #include "kernels/shared/ops.h"
 
 namespace gorgon {
 namespace {
+
+constexpr int kRandomHeads = 4;
 
 Range part_of(int index, int size) { return {index * size, (index + 1) * size}; }
 
@@ -15,6 +18,45 @@ int heads_for(std::span<const TreeNode> nodes) { return std::ranges::max(nodes, 
 
 int ranks_for(std::span<const TreeNode> nodes) {
   return std::ranges::max(nodes, {}, &TreeNode::rank).rank + 1;
+}
+
+MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
+  if (!options.heads.empty()) {
+    return load_medusa_weights(options.heads, options.medusa_heads, model.config(), model.shard(),
+                               model.precision(), model.lm_head(), arena);
+  }
+  if (!options.random_weights)
+    throw InputError("--drafter medusa needs --heads; `gorgon train-heads` makes some");
+  return random_medusa_weights(random_medusa_shape(options, model.config()), model.config(), model.shard(),
+                               model.precision(), model.lm_head(), arena);
+}
+
+// The stored tree was made for all heads, so it loses its deep nodes if fewer are used.
+MedusaTree without_nodes_below(const MedusaTree& tree, int depth) {
+  MedusaTree kept;
+  std::vector<int> places;
+  for (TreeNode node : tree) {
+    places.push_back(static_cast<int>(kept.size()));
+    if (node.depth > 0) node.parent = places[node.parent];
+    if (node.depth <= depth) kept.push_back(node);
+  }
+  return kept;
+}
+
+MedusaTree medusa_tree(const WorkerOptions& options, int heads, int drafts) {
+  const std::filesystem::path stored = options.heads / "medusa_choices.json";
+  MedusaTree tree;
+  if (!options.medusa_choices.empty()) {
+    tree = read_medusa_choices(options.medusa_choices, heads);
+  } else if (!options.heads.empty() && std::filesystem::exists(stored)) {
+    tree = without_nodes_below(
+        read_medusa_choices(stored, options.medusa_heads == 0 ? heads : kMaxDraftDepth), heads);
+  } else {
+    tree = best_tree(typical_accuracies(heads), kMaxTreeNodes - 1);
+  }
+  if (tree.size() == 1) throw InputError("medusa_choices is empty; for plain decoding, use --drafter none");
+  tree.resize(std::min<size_t>(tree.size(), drafts + 1));
+  return tree;
 }
 
 }  // namespace
@@ -100,6 +142,21 @@ Matrix MedusaDrafter::project(const Matrix& states, int heads) {
     backend_->linear(input_.from(*backend_, states.slice(rows), projection), projection, logits.slice(rows));
   }
   return logits;
+}
+
+MedusaShape random_medusa_shape(const WorkerOptions& options, const ModelConfig& config) {
+  const int heads = options.medusa_heads > 0 ? options.medusa_heads : kRandomHeads;
+  return options.random_heads.value_or(
+      MedusaShape{.heads = heads,
+                  .own_projections = options.own_head_projections ? heads : 0,
+                  .fp8 = config.fp8_weights});
+}
+
+std::unique_ptr<Drafter> make_medusa_drafter(const DrafterSetup& setup) {
+  MedusaWeights weights = medusa_weights(setup.options, setup.model, setup.weights);
+  MedusaTree tree = medusa_tree(setup.options, weights.heads, setup.max_drafts());
+  return std::make_unique<MedusaDrafter>(std::move(weights), std::move(tree), setup.model,
+                                         setup.limits.slot_count, setup.workspace, setup.collectives);
 }
 
 }  // namespace gorgon

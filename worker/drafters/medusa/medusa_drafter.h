@@ -42,4 +42,9 @@ class MedusaDrafter : public Drafter {
   GatheredArray<Candidate> candidates_;
 };
 
+// The shape of the Medusa heads that a worker makes up for random weights.
+MedusaShape random_medusa_shape(const WorkerOptions& options, const ModelConfig& config);
+
+std::unique_ptr<Drafter> make_medusa_drafter(const DrafterSetup& setup);
+
 }  // namespace gorgon

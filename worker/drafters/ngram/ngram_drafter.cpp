@@ -29,4 +29,8 @@ void NgramDrafter::propose(const DraftContext& context) {
                               .node_limit = std::min(context.nodes, static_cast<int>(chances_.size()))}});
 }
 
+std::unique_ptr<Drafter> make_ngram_drafter(const DrafterSetup& setup) {
+  return std::make_unique<NgramDrafter>(setup.workspace.backend(), setup.earlier_chances, setup.max_drafts());
+}
+
 }  // namespace gorgon

@@ -19,4 +19,6 @@ class NgramDrafter : public Drafter {
   std::vector<float> chances_;
 };
 
+std::unique_ptr<Drafter> make_ngram_drafter(const DrafterSetup& setup);
+
 }  // namespace gorgon

@@ -2,7 +2,8 @@
 #include "tests/harness/dice.h"
 #include "tests/kernels/cuda/fixture.h"
 
-// EAGLE-3's shared operators. Both sides get the very same logits, so every row and draft must agree.
+// The operators of drafters that search. Both sides get the very same logits, so every row and draft must
+// agree.
 namespace gorgon {
 namespace {
 
@@ -34,17 +35,13 @@ class Search {
   }
 
   Values grow() {
-    EagleLevel level = place_roots();
+    SearchLevel level = place_roots();
     add_children(level);
-    auto* parent_rows = side_.arena.array<int32_t>(static_cast<size_t>(kSlots) * width_);
-    for (int depth = 1; depth < kMaxDraftDepth; ++depth) {
-      const EagleLevel next = new_level(depth);
-      side_.backend.run({ExpandEagleNodes{level, next, parent_rows}});
-      for (const int row : read_array(side_.backend, parent_rows, next.row_count())) note({row});
-      add_children(next);
-      level = next;
+    while (level.depth + 1 < kMaxDraftDepth) {
+      level = expand(level);
+      add_children(level);
     }
-    side_.backend.run({FillEagleTree{table_, segments_, level, kMaxTreeNodes - 1}});
+    side_.backend.run({FillSearchedTree{table_, segments_, level, kMaxTreeNodes - 1}});
     const std::vector<Slot> slots = read_array(side_.backend, table_.slots, kSlots);
     EXPECT_EQ(slots[kIdleSlot].draft.count, 1);
     EXPECT_EQ(slots[0].draft.count, std::min(kMaxTreeNodes, level.children().end + 1));
@@ -61,52 +58,81 @@ class Search {
   Values pass_features() {
     const Range mine{64, 640};
     const Matrix features = side_.random(kCells + kSlots, mine.size(), DType::BF16);
-    const EagleLevel roots = place_roots();
-    const EagleLevel children = new_level(1);
+    const SearchLevel roots = place_roots();
     add_children(roots);
-    side_.backend.run({ExpandEagleNodes{roots, children, side_.arena.array<int32_t>(children.row_count())}});
+    const SearchLevel children = expand(roots);
     side_.backend.run({StoreFeatures{roots.rows, side_.random(kSlots, mine.size(), DType::BF16), features}});
     Values loaded;
-    for (const EagleLevel& level : {roots, children}) {
+    for (const SearchLevel& level : {roots, children}) {
       const Matrix out = side_.poisoned(level.row_count(), 704, DType::BF16);
-      side_.backend.run({LoadFeatures{level.rows, level.segments, features, mine, out}});
+      side_.backend.run({LoadFeatures{level.rows, placed_, features, mine, out}});
       loaded = joined(loaded, side_.values(out));
     }
     return loaded;
   }
 
+  Values sum_along_paths() {
+    constexpr int kWidth = 328;
+    const SearchLevel roots = place_roots();
+    add_children(roots);
+    const SearchLevel level = expand(roots);
+    const Matrix out = side_.poisoned(level.row_count(), kWidth, DType::BF16);
+    side_.backend.run({SumAlongPath{
+        level, side_.random(out.rows, kWidth, DType::BF16), side_.random(kSlots, kWidth, DType::BF16),
+        side_.random(kSlots, kWidth, DType::BF16), side_.random_vector(kWidth), true, out}});
+    return side_.values(out);
+  }
+
  private:
-  EagleLevel new_level(int depth) {
+  SearchLevel new_level(int depth) {
     return {.depth = depth,
             .width = width_,
             .segment_count = kSlots,
-            .attention_window = 30,
-            .sink_tokens = 4,
-            .first_cell = kCells + depth * kSlots * width_,
+            .verdicts = verdicts_,
             .rows = side_.arena.array<RowInfo>(static_cast<size_t>(kSlots) * width_),
-            .segments = side_.arena.array<SegmentInfo>(kSlots),
+            .parent_rows = side_.arena.array<int32_t>(static_cast<size_t>(kSlots) * width_),
             .searches = searches_};
   }
 
-  EagleLevel place_roots() {
-    const EagleLevel level = new_level(0);
-    side_.backend.run({PlaceEagleRoots{table_, segments_, verdicts_, level}});
+  void place_rows(const SearchLevel& level, const RowInfo* parents) {
+    side_.backend.run({PlaceDraftRows{.table = table_,
+                                      .segments = segments_,
+                                      .level = level,
+                                      .parents = parents,
+                                      .attention_window = 30,
+                                      .sink_tokens = 4,
+                                      .first_cell = kCells + level.depth * kSlots * width_,
+                                      .placed = placed_}});
+  }
+
+  SearchLevel place_roots() {
+    const SearchLevel level = new_level(0);
+    side_.backend.run({PlantRoots{table_, segments_, level}});
+    place_rows(level, nullptr);
     return level;
   }
 
-  void add_children(const EagleLevel& level) {
+  SearchLevel expand(const SearchLevel& level) {
+    const SearchLevel next = new_level(level.depth + 1);
+    side_.backend.run({ExpandNodes{level, next}});
+    place_rows(next, level.rows);
+    for (const int row : read_array(side_.backend, next.parent_rows, next.row_count())) note({row});
+    return next;
+  }
+
+  void add_children(const SearchLevel& level) {
     const int rows = level.row_count();
     const Matrix logits = side_.random(rows, kVocab, DType::F32, 300);  // So that a few tokens stand out.
     auto* weighed = side_.arena.array<Candidate>(static_cast<size_t>(rows) * kTiles * (width_ + 1));
     side_.recorded([&] {
       side_.backend.run({WeighTiles{{logits, 0, kTiles, width_, weighed}}});
-      side_.backend.run({AddEagleChildren{level, weighed, 1, kTiles, token_map_}});
+      side_.backend.run({AddChildren{level, weighed, 1, kTiles, token_map_}});
     });
     for (const RowInfo& row : read_array(side_.backend, level.rows, rows)) {
       note({row.token, row.position, row.cell, row.segment, row.span.begin, row.span.end});
       for (int i = 0; i < row.tail_count; ++i) note({row.tail[i]});
     }
-    for (const SegmentInfo& segment : read_array(side_.backend, level.segments, kSlots))
+    for (const SegmentInfo& segment : read_array(side_.backend, placed_, kSlots))
       note({segment.first_row, segment.rows, segment.kv_length});
   }
 
@@ -121,20 +147,26 @@ class Search {
   SlotTable table_;
   const PlacedSegment* segments_ = nullptr;
   const Verdict* verdicts_ = nullptr;
-  EagleSearch* searches_ = side_.arena.array<EagleSearch>(kSlots);
+  SegmentInfo* placed_ = side_.arena.array<SegmentInfo>(kSlots);
+  SearchTree* searches_ = side_.arena.array<SearchTree>(kSlots);
   const TokenId* token_map_ = side_.arena.copy_of(dice_.tokens(kVocab, 4 * kVocab));
   Values seen_;
 };
 
-using EagleOps = CudaTest;
+using SearchOps = CudaTest;
 
-TEST_F(EagleOps, GrowTreesLikeTheCpu) {
-  for (const int width : {1, 3, EagleSearch::kMaxWidth})
+TEST_F(SearchOps, GrowTreesLikeTheCpu) {
+  for (const int width : {1, 3, SearchTree::kMaxWidth})
     expect_like_cpu([&](Side& side) { return Search(side, width).grow(); }, 5e-4, 1);
 }
 
-TEST_F(EagleOps, StoreAndLoadFeatures) {
+TEST_F(SearchOps, StoreAndLoadFeatures) {
   expect_like_cpu([](Side& side) { return Search(side, 3).pass_features(); }, 0, 1);
+}
+
+TEST_F(SearchOps, SumAlongPaths) {
+  expect_like_cpu([](Side& side) { return Search(side, 3).sum_along_paths(); }, tolerance_of(DType::BF16),
+                  328);
 }
 
 }  // namespace
