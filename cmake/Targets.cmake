@@ -9,6 +9,23 @@ function(gorgon_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
+find_package(fmt REQUIRED GLOBAL)
+
+# gorgon_precompile(TARGET [HEADER...]): parses the headers that most sources need once, for the targets that
+# reuse TARGET. .ci/lint leaves them out, so a missing #include still shows.
+function(gorgon_precompile target)
+  set(headers algorithm array atomic chrono cmath condition_variable deque filesystem fstream functional future
+              map memory mutex numeric optional random set span string thread unordered_map variant vector
+              fmt/core.h ${ARGN})
+  list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  file(CONFIGURE OUTPUT ${target}.cpp CONTENT "")
+  add_library(${target} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${target}.cpp)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
+gorgon_precompile(common_headers)
+
 # gorgon_library(NAME [LINKS target...]): the library gorgon_NAME, from this folder's sources.
 function(gorgon_library name)
   cmake_parse_arguments(arg "" "" "LINKS" ${ARGN})
@@ -16,6 +33,7 @@ function(gorgon_library name)
   add_library(gorgon_${name} STATIC ${sources})
   target_include_directories(gorgon_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(gorgon_${name} PUBLIC ${arg_LINKS})
+  target_precompile_headers(gorgon_${name} REUSE_FROM common_headers)
 endfunction()
 
 # gorgon_test(NAME [LINKS target...]): the GoogleTest program NAME_test, from this folder's sources.
@@ -24,8 +42,8 @@ function(gorgon_test name)
   gorgon_sources(sources)
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE ${arg_LINKS} GTest::gmock GTest::gtest_main)
-  # Optimizing test bodies triples their compile time and speeds up nothing that matters.
-  target_compile_options(${name}_test PRIVATE -O0)
+  target_compile_options(${name}_test PRIVATE ${test_optimization})
+  target_precompile_headers(${name}_test REUSE_FROM test_headers)
   add_test(NAME ${name} COMMAND ${name}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 

@@ -13,9 +13,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 find_program(CCACHE ccache)
 if(CCACHE)
   # Paths relative to the checkout let every clone share one cache.
-  set(launcher ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
+  set(launcher env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher} ${CCACHE})
+  # These let ccache take precompiled headers, and spare it a run of the preprocessor.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher} CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1 ${CCACHE})
 endif()
 
 find_program(MOLD mold)
@@ -24,7 +25,8 @@ if(MOLD AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.1)
 endif()
 
 # The compiler may not choose which products to fuse: a row's result must not depend on its loop.
-set(host_flags -Wall -Wextra -Wshadow -ffp-contract=off)
+# All sources get -pthread, since those that share a precompiled header must agree on it.
+set(host_flags -Wall -Wextra -Wshadow -ffp-contract=off -pthread)
 if(GORGON_WERROR)
   list(APPEND host_flags -Werror)
 endif()
