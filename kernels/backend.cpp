@@ -35,7 +35,10 @@ AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_
 }
 
 std::vector<float> read_matrix(Backend& backend, const Matrix& matrix) {
-  const auto stored = read_array(backend, matrix.row(0), matrix.rows * matrix.row_bytes());
+  if (matrix.rows == 0) return {};
+  // Some columns of a wider matrix end before their last row's stride does.
+  const size_t bytes = (matrix.rows - 1) * matrix.row_bytes() + matrix.cols * size_of(matrix.dtype);
+  const auto stored = read_array(backend, matrix.row(0), bytes);
   const auto scales = matrix.scales != nullptr ? read_array(backend, matrix.scales, matrix.rows)
                                                : std::vector<float>(matrix.rows, 1.0F);
   const size_t cols = matrix.cols;

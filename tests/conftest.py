@@ -17,6 +17,8 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def pytest_configure():
     # Jobs run in sessions of their own, so a run that is told to end must get to stop them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

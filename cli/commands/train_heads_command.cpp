@@ -150,14 +150,14 @@ class TrainHeads : public Command {
   }
 
  private:
-  // --drafter names what to train. It also drafts while the replies are written, if there are --heads for it.
+  // --drafter names what to train. It also drafts while the replies are written, if there are heads for it.
   void choose_design() {
     training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
-    std::vector<DrafterKind>& drafters = flags_.drafters.value();
-    const DrafterEntry* named = leading_drafter(drafters);
+    const DrafterEntry* named = leading_drafter(flags_.drafters.value());
     if (named == nullptr || named->kind == DrafterKind::Eagle3) return;
     training_.drafter = named->kind;
-    if (flags_.heads.empty() && flags_.worker.medusa_choices.empty()) std::erase(drafters, named->kind);
+    // The default looks for the checkpoint's own heads and the shipped ones, and needs neither.
+    if (flags_.heads.empty() && flags_.worker.medusa_choices.empty()) flags_.drafters.reset();
   }
 
   Yield write_tree(const GuessRecord& guesses, const HeadFolder& folder, const TrainingReport& report,
@@ -190,7 +190,7 @@ class TrainHeads : public Command {
         !(flags_.heads.empty() && flags_.worker.medusa_choices.empty())) {
       throw InputError(
           "training starts from new heads, so --heads and --medusa-choices serve only to write replies "
-          "faster; add --drafter medusa for that");
+          "faster; for that, name their design with --drafter, such as --drafter medusa");
     }
     if (training_.heads > kMaxDraftDepth) {
       throw InputError(

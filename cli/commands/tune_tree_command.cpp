@@ -21,37 +21,39 @@ namespace gorgon {
 namespace {
 
 namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
 
 constexpr int kScoredRows = 256;
 constexpr int kCachedRows = 4096;
 // The shares of a time budget by which the first two phases end.
 constexpr double kRepliesWritten = 0.5;
 constexpr double kHeadsMeasured = 0.75;
+constexpr double kLongestBudget = 1e9;  // What the clock can count.
 
 // Tells all ranks, by rank 0's clock, whether a share of the time has passed.
 class TimeBudget {
  public:
   TimeBudget(double seconds, World& world) : seconds_(seconds), world_(&world) {}
 
+  std::optional<Clock::time_point> end_of(double share) const {
+    if (seconds_ == 0) return std::nullopt;
+    const std::chrono::duration<double> span(std::min(share * seconds_, kLongestBudget));
+    return start_ + std::chrono::duration_cast<Clock::duration>(span);
+  }
+
   std::function<bool()> test_for(double share) const {
-    return [this, share] {
-      const std::chrono::duration<double> passed = std::chrono::steady_clock::now() - start_;
-      bool over = seconds_ > 0 && passed.count() > share * seconds_;
+    return [this, end = end_of(share)] {
+      bool over = end && Clock::now() > *end;
       world_->broadcast(&over, sizeof over);
       return over;
     };
   }
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Clock::time_point start_ = Clock::now();
   double seconds_;
   World* world_;
 };
-
-bool any_tree_pays(const std::vector<TreeSize>& sizes) {
-  return std::ranges::any_of(std::span(sizes).subspan(1),
-                             [](const TreeSize& size) { return size.speedup > 1; });
-}
 
 std::string summary_of(const TreeSize& size) {
   return fmt::format("{} drafts: {:.2f} tokens per step, {:.2f} times the speed of plain decoding",
@@ -119,7 +121,7 @@ class TuneTree : public Command {
     flags_.least_exchange_rows = kGpuPrefillRows;
     const Rank rank(world, flags_);
     const TimeBudget budget(seconds_, world);
-    if (conversations_.options.seconds == 0) conversations_.options.seconds = kRepliesWritten * seconds_;
+    conversations_.options.deadline = budget.end_of(kRepliesWritten);
     const auto conversations = conversations_.obtain(rank);
     if (!conversations) return ExitCode::StoppedEarly;
 

@@ -46,4 +46,7 @@ def test_a_prompt_from_standard_input(gorgon, tiny_flags, tmp_path, piped, flags
 
 
 def test_no_prompt_at_all(gorgon):
-    assert "give --prompt" in errors_in(gorgon.run("generate", "--model", "/not/even/loaded", expect=2).stderr)[0]
+    assert (
+        "give --prompt"
+        in errors_in(gorgon.run("generate", "--model", "/not/even/loaded", expect=2).stderr)[0]
+    )

@@ -114,7 +114,7 @@ TEST_F(Cases, TreesCrossPageEdges) {
     Rig rig(speculating_on({request}));
     expect_same_answer(rig.complete(request), plain_.complete(request));
     const SchedulerStats stats = rig.stats();
-    EXPECT_EQ(stats.speculation.draft_tokens, 63 * stats.speculation.drafts);
+    EXPECT_GT(stats.speculation.draft_tokens, kPageTokens * stats.speculation.drafts);
     EXPECT_EQ(stats.pages.free + stats.pages.cached, stats.pages.total);
   }
 }

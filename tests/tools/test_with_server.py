@@ -57,7 +57,9 @@ def test_eval(gorgon, engine, server, data, task):
     here = gorgon.json("eval", *task, *data, *engine)
     there = gorgon.json("eval", *task, *data, *server, env=TOKEN, ranks=2 if task == ["perplexity"] else None)
     assert here.keys() == there.keys()
-    assert {key: there[key] for key in here.keys() - TIMINGS} == {key: here[key] for key in here.keys() - TIMINGS}
+    assert {key: there[key] for key in here.keys() - TIMINGS} == {
+        key: here[key] for key in here.keys() - TIMINGS
+    }
 
 
 def test_batch(gorgon, engine, server, files, tmp_path):

@@ -95,7 +95,7 @@ def test_a_client_refuses_every_engine_flag(gorgon, server):
     choices = {"--drafter": "none", "--device": "cpu", "--dtype": "bf16"}
     choices |= {"--quantize": "fp8", "--kv-dtype": "fp8", "--num-medusa-heads": 2}
     choices |= {"--exchange": "nccl", "--tool-format": "hermes"}
-    engine_flags = flags_of("batch").items() & flags_of("generate").items()
+    engine_flags = flags_of("plan").items() & flags_of("generate").items()
     assert {"--heads", "--fixed-tree", *choices} <= dict(engine_flags).keys()
     for flag, placeholder in sorted(engine_flags):
         if flag in ("--json", "--model", "--log-level", "--log-format"):

@@ -110,7 +110,9 @@ def test_other_writers_spellings_are_answered(batch):
     ]
     batch.input.write_text("\n".join(map(json.dumps, lines)))
     batch.run()
-    statuses = {record["custom_id"]: record["response"]["status_code"] for record in read_records(batch.output)}
+    statuses = {
+        record["custom_id"]: record["response"]["status_code"] for record in read_records(batch.output)
+    }
     assert statuses == {7: 200, "7": 200, None: 400}
 
 

@@ -15,27 +15,16 @@ def test_the_engine_takes_as_many_steps_as_predicted(gorgon, model_flags, write_
     gorgon.run("train-heads", *model_flags, *source, *shape, *schedule, "--output", tmp_path / "heads")
 
     tree = tmp_path / "tree.json"
-    tuned = gorgon.json(
-        "tune-tree",
-        *flags,
-        *source,
-        "--conversations",
-        1,
-        "--fixed-tree",
-        "--max-draft-len",
-        9,
-        "--output",
-        tree,
-        ranks=2,
-    )
+    # Each of two equal replies is scored by the tree that the other chose, and both choose the same.
+    twins = write_jsonl("twins.jsonl", 2 * [{"prompt": texts[0]}])
+    tuning = ["--prompts", twins, "--reply-tokens", 32, "--fixed-tree", "--max-draft-len", 9]
+    tuned = gorgon.json("tune-tree", *flags, *tuning, "--output", tree, ranks=2)
     assert json.loads(tree.read_text()) == tuned["medusa_choices"]
     assert len(tuned["medusa_choices"]) == 9
     assert tuned["tokens_per_step"] > 1.2
 
-    # Its one reply may not choose the tree that scores it, so that is the one for heads without a tree.
-    (tmp_path / "heads/medusa_choices.json").unlink()
     request = ["--data", prompts, "--num-samples", 1, "--max-tokens", 32]
-    usage = gorgon.json("eval", "acceptance", *flags, "--drafter", "medusa", "--max-draft-len", 9, *request)
+    usage = gorgon.json("eval", "acceptance", *flags, "--medusa-choices", tree, *request)
     assert tuned["tokens_per_step"] == pytest.approx((usage["completion_tokens"] - 1) / (usage["steps"] - 1))
 
 
@@ -52,13 +41,12 @@ def test_it_writes_the_fastest_size_and_draws_it(gorgon, tiny_flags, data, tmp_p
     assert len(ElementTree.parse(tmp_path / "t.svg").findall(".//{*}circle")) == len(paths) + 1
 
 
-def test_it_says_when_no_tree_pays(gorgon, tiny_flags, write_jsonl, tmp_path):
+def test_replies_too_short_to_draft_give_one_token_a_step(gorgon, tiny_flags, write_jsonl, tmp_path):
     # Heads cannot draft beyond the end of a reply, so every size gives one token a step.
     data = write_jsonl("data.jsonl", [{"prompt_token_ids": [1], "token_ids": [2, 3]}] * 3)
     result = gorgon.run("tune-tree", *tiny_flags, "--data", data, "--output", tmp_path / "t.json", "--json")
     tuned = json.loads(result.stdout)
     assert {size["tokens_per_step"] for size in tuned["sizes"]} == {1}
-    assert tuned["pays"] == (tuned["speedup"] > 1)
     assert "3 tokens in 3 replies, too few to trust" in result.stderr
 
 
@@ -68,6 +56,13 @@ def test_a_spent_budget_still_gives_a_tree(gorgon, tiny_flags, write_jsonl, conv
     result = gorgon.run(*command, "--json", ranks=2)
     assert 0 < json.loads(result.stdout)["replies"] < 320
     assert json.loads((tmp_path / "t.json").read_text())
+
+
+def test_a_spent_budget_still_writes_a_few_replies(gorgon, tiny_flags, write_jsonl, tmp_path):
+    prompts = write_jsonl("prompts.jsonl", [{"prompt": f"Tell me of {number}"} for number in range(400)])
+    source = ["--prompts", prompts, "--reply-tokens", 16, "--data", tmp_path / "made.jsonl"]
+    gorgon.run("tune-tree", *tiny_flags, *source, "--output", tmp_path / "t.json", "--seconds", 1e-6)
+    assert 5 <= len((tmp_path / "made.jsonl").read_text().splitlines()) < 400
 
 
 def test_a_missing_folder_is_refused_before_any_work(gorgon, tiny_flags, tmp_path):

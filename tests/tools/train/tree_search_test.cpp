@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "tools/train/trees/tree_sizes.h"
+
 namespace gorgon {
 namespace {
 
@@ -30,6 +32,12 @@ TEST(TreeSearch, NoReplyIsScoredByATreeThatItChose) {
   EXPECT_EQ(unseen_tokens_per_step(record, 5, {6}).front(), 1);
   record.replies.push_back(record.replies[1]);
   EXPECT_GT(unseen_tokens_per_step(record, 5, {6}).front(), 1.1);
+}
+
+TEST(TreeSearch, ATreePaysOnlyIfItsTokensOutweighItsTime) {
+  const GuessRecord two_a_step{1, {std::vector<GuessRecord::Ranks>(12, {0})}};
+  EXPECT_TRUE(any_tree_pays(weigh_sizes({{1, 1.0}, {2, 1.9}, {8, 3.0}}, two_a_step)));
+  EXPECT_FALSE(any_tree_pays(weigh_sizes({{1, 1.0}, {2, 2.1}, {8, 3.0}}, two_a_step)));
 }
 
 TEST(TreeSearch, FindsPathsThatIndependentHeadsWouldNotSuggest) {

@@ -17,6 +17,7 @@ namespace {
 
 constexpr int kTurnTokens = 128;
 constexpr float kTurnTemperature = 0.85F;
+constexpr int kFewReplies = 5;
 constexpr int kTwoTurnsEvery = 6;  // Of the model's own conversations.
 constexpr std::chrono::milliseconds kPollInterval{50};
 
@@ -82,8 +83,10 @@ class Maker {
   bool run() {
     const auto start = std::chrono::steady_clock::now();
     const auto in_time = [&] {
-      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      return job_->options.seconds == 0 || elapsed.count() < job_->options.seconds;
+      const auto now = std::chrono::steady_clock::now();
+      const ConversationOptions& options = job_->options;
+      if (options.deadline && now > *options.deadline && delivered_ >= kFewReplies) return false;
+      return options.seconds == 0 || std::chrono::duration<double>(now - start).count() < options.seconds;
     };
     // A few more than can run, so that a free slot never waits for this thread.
     const int window = engine_->info().limits.slot_count * 5 / 4 + 1;
@@ -201,6 +204,7 @@ class Maker {
     Conversation conversation{index, std::move(prompt), prompt_length};
     conversation.tokens.insert(conversation.tokens.end(), reply.begin(), reply.end());
     job_->deliver(conversation);
+    ++delivered_;
     reply_tokens_ += std::ssize(reply);
     progress_.set_note(fmt::format("{} tokens", reply_tokens_));
     progress_.advance();
@@ -213,6 +217,7 @@ class Maker {
   Progress progress_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   int open_ = 0;
+  int64_t delivered_ = 0;
   int64_t reply_tokens_ = 0;
   std::unordered_set<size_t> seen_turns_;
   int64_t refused_ = 0;

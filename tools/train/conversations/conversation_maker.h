@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <optional>
 #include <span>
 #include <unordered_set>
 
@@ -14,6 +16,8 @@ struct ConversationOptions {
   int reply_tokens = 256;
   float temperature = 0;
   double seconds = 0;  // 0: no limit.
+  // Unlike `seconds`, it waits for the first few replies.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
   uint64_t seed = 0;
 };
 

@@ -17,4 +17,8 @@ std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const Gues
   return sizes;
 }
 
+bool any_tree_pays(const std::vector<TreeSize>& sizes) {
+  return std::ranges::any_of(sizes, [](const TreeSize& size) { return size.drafts > 0 && size.speedup > 1; });
+}
+
 }  // namespace gorgon

@@ -17,4 +17,6 @@ struct TreeSize {
 // What the first nodes of a tuned tree give at each cost. The first cost is plain decoding's.
 std::vector<TreeSize> weigh_sizes(const std::vector<StepCost>& costs, const GuessRecord& guesses);
 
+bool any_tree_pays(const std::vector<TreeSize>& sizes);
+
 }  // namespace gorgon

@@ -120,7 +120,7 @@ Matrix EagleDrafter::join_embeddings(const RowBatch& batch) {
   norm.out = columns(joined, {0, hidden});
   norm.source_rows = same_rows_;  // That spares the residual.
   decoder_.sum_and_norm(norm);
-  return joined_.from(*backend_, joined, weights_.layer.qkv);
+  return joined_.from(backend(), joined, weights_.layer.qkv);
 }
 
 std::unique_ptr<Drafter> make_eagle_drafter(const DrafterSetup& setup) {

@@ -59,8 +59,8 @@ GatedDrafter::GatedDrafter(const GatedWeights& weights, const DrafterSetup& setu
       hidden_norm_(hidden_.rows, hidden_.cols, setup.workspace),
       normed_hidden_(activations(setup, hidden_.rows, hidden_.cols)),
       from_hidden_(activations(setup, hidden_.rows, weights.shape.width)),
-      from_token_(summed_matrix(level_rows(), weights.shape.width, hidden_.dtype, setup.workspace,
-                                setup.collectives)),
+      summed_(summed_matrix(level_rows(), hidden_.cols, hidden_.dtype, setup.workspace, setup.collectives)),
+      from_token_(columns(summed_, {0, weights.shape.width})),
       from_state_(activations(setup, level_rows(), weights.shape.width)),
       norm_(level_rows(), weights.shape.width, setup.workspace),
       delta_(activations(setup, level_rows(), weights.shape.width)),
@@ -83,7 +83,7 @@ void GatedDrafter::predict(const DraftContext& context, const SearchLevel& level
       level.depth == 0 ? read_hidden_states(context) : normed_.first(passes().back().level.row_count());
   backend().linear(states, weights_.state_proj, from_state_.first(states.rows));
   backend().embed(embedding_, first_token_, level.rows, from_token_.first(rows));
-  collectives().all_reduce(from_token_.first(rows));
+  collectives().all_reduce(summed_.first(rows));
 
   const Matrix delta = delta_.first(rows);
   const Matrix normed = normed_.first(rows);

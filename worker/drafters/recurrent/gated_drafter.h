@@ -26,7 +26,8 @@ class GatedDrafter : public SearchingDrafter {
   PlainNorm hidden_norm_;
   Matrix normed_hidden_;
   Matrix from_hidden_;
-  Matrix from_token_;
+  Matrix summed_;      // As wide as the model, since the peer exchange takes no other rows.
+  Matrix from_token_;  // Its first columns.
   Matrix from_state_;
   PlainNorm norm_;
   Matrix delta_;
