@@ -26,10 +26,41 @@ endfunction()
 
 gorgon_precompile(common_headers)
 
-# gorgon_library(NAME [LINKS target...]): the library gorgon_NAME, from this folder's sources.
+# Replaces the sources by one for each folder, which includes them. Reading their headers and instantiating their
+# templates once nearly halves the build. Those that match `unhurried` are joined apart, and optimized less.
+function(gorgon_join_folders result unhurried)
+  foreach(source ${${result}})
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+    get_filename_component(folder ${path} DIRECTORY)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    if(unhurried AND source MATCHES "${unhurried}")
+      string(APPEND group _unhurried)
+      set(options_${group} -Og)
+    endif()
+    list(APPEND groups ${group})
+    string(APPEND includes_${group} "#include \"${path}\"\n")
+  endforeach()
+  list(REMOVE_DUPLICATES groups)
+  foreach(group ${groups})
+    set(file ${CMAKE_CURRENT_BINARY_DIR}/${group}.joined.cpp)
+    file(CONFIGURE OUTPUT ${file} CONTENT "${includes_${group}}")
+    # GCC takes an included source for a header, whose classes should not hold its private types.
+    list(APPEND options_${group} $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS "${options_${group}}")
+    list(APPEND joined ${file})
+  endforeach()
+  set(${result} ${joined} PARENT_SCOPE)
+endfunction()
+
+# gorgon_library(NAME [APART] [UNHURRIED regex] [SOURCES file...] [LINKS target...]): the library gorgon_NAME, from
+# this folder's sources and those given. APART compiles each by itself.
 function(gorgon_library name)
-  cmake_parse_arguments(arg "" "" "LINKS" ${ARGN})
+  cmake_parse_arguments(arg "APART" "UNHURRIED" "SOURCES;LINKS" ${ARGN})
   gorgon_sources(sources)
+  list(APPEND sources ${arg_SOURCES})
+  if(NOT arg_APART)
+    gorgon_join_folders(sources "${arg_UNHURRIED}")
+  endif()
   add_library(gorgon_${name} STATIC ${sources})
   target_include_directories(gorgon_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(gorgon_${name} PUBLIC ${arg_LINKS})

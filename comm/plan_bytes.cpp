@@ -71,8 +71,8 @@ void walk(Archive& archive, Value& value) {
     auto& [words, row_masks, forced_runs] = value;
     walk_all(words, row_masks, forced_runs);
   } else if constexpr (MaybeConst<Value, Admission>) {
-    auto& [slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words] = value;
-    walk_all(slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words);
+    auto& [slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words, window, tree] = value;
+    walk_all(slot, sampler, tokens, cached, logit_bias, end_tokens, bad_words, window, tree);
   } else {
     using Element = typename Value::value_type;
     archive.length(value);

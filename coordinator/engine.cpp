@@ -205,11 +205,12 @@ class Engine::State {
 
 Engine::Engine(StepRunner& runner, EngineOptions options, const Tokenizer* tokenizer,
                const ChatTemplate* chat_template)
-    : state_(std::make_unique<State>(runner, EngineInfo{.options = std::move(options),
-                                                        .limits = runner.limits(),
-                                                        .context_length = context_length(runner.limits()),
-                                                        .tokenizer = tokenizer,
-                                                        .chat_template = chat_template})) {}
+    : state_(std::make_unique<State>(
+          runner, EngineInfo{.options = std::move(options),
+                             .limits = runner.limits(),
+                             .context_length = context_length(runner.limits(), runner.limits().window),
+                             .tokenizer = tokenizer,
+                             .chat_template = chat_template})) {}
 
 Engine::~Engine() { state_->fail("the engine has stopped"); }
 

@@ -50,6 +50,18 @@ size_t find_open_stop(std::string_view text, const std::vector<std::string>& sto
   return text.size();
 }
 
+// Likewise for tokens.
+size_t find_open_stop(std::span<const TokenId> tokens, const IntLists& stops) {
+  for (size_t begin = 0; begin < tokens.size(); ++begin) {
+    const std::span tail = tokens.subspan(begin);
+    const auto continues = [&](const auto& stop) {
+      return std::ranges::mismatch(tail, stop).in1 == tail.end();
+    };
+    if (std::ranges::any_of(stops, continues)) return begin;
+  }
+  return tokens.size();
+}
+
 }  // namespace
 
 Reply::Reply(std::shared_ptr<const PreparedRequest> prepared, const Tokenizer* tokenizer)
@@ -106,13 +118,17 @@ Update Reply::abort(const RequestError& error) {
 // True if a stop string ends the choice. The tokens after the one that completed it are dropped.
 bool Reply::add_text(Choice& choice, ChoiceUpdate& update) const {
   if (!choice.detokenizer) return false;
-  const bool hides_end =
-      update.finish_reason == FinishReason::Stop && !prepared_->params.include_stop_str_in_output;
-  const size_t with_text = update.token_ids.size() - (hides_end ? 1 : 0);
-  for (size_t index = 0; index < with_text; ++index) {
-    const size_t checked = choice.held.size();
-    hold_token(choice, update.token_ids[index]);
-    if (!release_text(choice, checked, update.text)) continue;
+  const SamplingParams& params = prepared_->params;
+  std::vector<TokenId>& unread = choice.unread;
+  for (size_t index = 0; index < update.token_ids.size(); ++index) {
+    unread.push_back(update.token_ids[index]);
+    const bool ends = update.finish_reason && index + 1 == update.token_ids.size();
+    if (ends && !params.include_stop_str_in_output && update.finish_reason == FinishReason::Stop) {
+      const int output_length = choice.length + static_cast<int>(unread.size());
+      unread.resize(unread.size() - prepared_->ending_of(unread, output_length));
+    }
+    const size_t count = ends ? unread.size() : find_open_stop(unread, params.stop_token_sequences);
+    if (!read_tokens(choice, count, update.text)) continue;
     update.token_ids.resize(index + 1);
     update.logprobs.resize(std::min(update.logprobs.size(), index + 1));
     return true;
@@ -120,6 +136,17 @@ bool Reply::add_text(Choice& choice, ChoiceUpdate& update) const {
   if (!update.finish_reason) return false;
   move_visible(choice.held, choice.hidden, choice.held.size(), update.text);
   update.text += choice.detokenizer->finish();
+  return false;
+}
+
+// True if they complete a stop string.
+bool Reply::read_tokens(Choice& choice, size_t count, std::string& text) const {
+  for (const TokenId token : std::span(choice.unread).first(count)) {
+    const size_t checked = choice.held.size();
+    hold_token(choice, token);
+    if (release_text(choice, checked, text)) return true;
+  }
+  choice.unread.erase(choice.unread.begin(), choice.unread.begin() + static_cast<std::ptrdiff_t>(count));
   return false;
 }
 

@@ -27,15 +27,17 @@ class Reply {
  private:
   struct Choice {
     std::optional<Detokenizer> detokenizer;
-    std::string held;          // Text that may turn out to begin a stop string.
-    std::vector<bool> hidden;  // Which of its bytes are of special tokens, that only stop strings see.
+    std::vector<TokenId> unread;  // Tokens that may turn out to begin a stop sequence.
+    std::string held;             // Text that may turn out to begin a stop string.
+    std::vector<bool> hidden;     // Which of its bytes are of special tokens, that only stop strings see.
     std::optional<AnswerParser> parser;
-    int length = 0;
+    int length = 0;  // The tokens that were read.
     double logprob = 0;
     bool ended = false;
   };
 
   bool add_text(Choice& choice, ChoiceUpdate& update) const;
+  bool read_tokens(Choice& choice, size_t count, std::string& text) const;
   void hold_token(Choice& choice, TokenId token) const;
   bool release_text(Choice& choice, size_t checked, std::string& text) const;
   void stamp(Update& update);

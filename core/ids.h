@@ -11,6 +11,7 @@ enum class PageId : int32_t {};  // kPageTokens positions of KV, in every layer 
 inline constexpr TokenId kNoToken = -1;
 
 inline constexpr int kPageTokens = 16;
+inline constexpr int kMaxSeqLen = 1 << 24;
 inline constexpr int kMaxTreeNodes = 64;  // The root and 63 drafts.
 inline constexpr int kMaxDraftDepth = 7;
 inline constexpr int kMaxStepTokens = kMaxDraftDepth + 1;  // The most that one tree can yield.

@@ -58,10 +58,8 @@ const Family& family_of(const JsonField& json) {
   const auto architectures = json["architectures"].items();
   const std::string architecture = architectures.empty() ? "" : architectures.front().text();
   const std::string model_type = json["model_type"].text_or("");
-  // A backbone that was saved with its heads may bear the name of their wrapper class, and an EAGLE-3
-  // drafter that of its trainer's.
-  const bool by_type =
-      architecture.empty() || architecture.find("Medusa") != std::string::npos || json["draft_vocab_size"];
+  // A backbone that was saved with its heads may bear the name of their wrapper class.
+  const bool by_type = architecture.empty() || architecture.find("Medusa") != std::string::npos;
   for (const Family& family : kFamilies) {
     if (by_type ? family.model_type == model_type : family.architecture == architecture) return family;
   }
@@ -179,7 +177,28 @@ JsonField read_companion(const std::filesystem::path& config_file, const std::st
   return JsonField::read_if_present(path.substr(0, path.size() - kSuffix.size()) + name);
 }
 
+ModelConfig read_layers(const JsonField& json, const Family& family) {
+  refuse_other_layers(json, family);
+  ModelConfig config;
+  config.architecture = family.architecture;
+  config.qkv_bias = family.qkv_bias;
+  config.qk_norm = family.qk_norm;
+  read_shape(json, family, config);
+  read_rope(json, config);
+  if (const JsonField epsilon = json["rms_norm_eps"]) config.norm_epsilon = positive(epsilon);
+  return config;
+}
+
 }  // namespace
+
+ModelConfig read_layers_config(const JsonField& json) {
+  const std::string type = json["model_type"].text_or("llama");
+  const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
+  if (family == kFamilies.end())
+    json["model_type"].refuse(
+        fmt::format("is {}; a drafter's layers must be llama, mistral, qwen2 or qwen3", type));
+  return read_layers(json, *family);
+}
 
 ModelConfig read_model_config(const std::filesystem::path& model) {
   std::error_code unreadable;
@@ -190,16 +209,8 @@ ModelConfig read_model_config(const std::filesystem::path& model) {
   }
   const JsonField json = JsonField::read(file);
   const Family& family = family_of(json);
-  refuse_other_layers(json, family);
-
-  ModelConfig config;
-  config.architecture = family.architecture;
-  config.qkv_bias = family.qkv_bias;
-  config.qk_norm = family.qk_norm;
-  read_shape(json, family, config);
-  read_rope(json, config);
+  ModelConfig config = read_layers(json, family);
   config.sliding_window = sliding_window_of(json, family, config.layer_count);
-  if (const JsonField epsilon = json["rms_norm_eps"]) config.norm_epsilon = positive(epsilon);
   config.tied_embeddings = json["tie_word_embeddings"].boolean_or(false);
   config.dtype = dtype_of(json);
   const Quantization quantization = read_quantization(json, read_companion(file, "hf_quant_config.json"));

@@ -10,6 +10,8 @@
 
 namespace gorgon {
 
+class JsonField;
+
 struct Llama3RopeScaling {
   float factor = 8;
   float low_freq_factor = 1;
@@ -43,5 +45,8 @@ struct ModelConfig {
 
 // Reads a Hugging Face model folder, or a config.json by itself. Throws InputError.
 ModelConfig read_model_config(const std::filesystem::path& model);
+
+// Just the shape of a drafter's layers, which are Llama's unless `model_type` says otherwise.
+ModelConfig read_layers_config(const JsonField& json);
 
 }  // namespace gorgon

@@ -26,6 +26,8 @@ struct TokenBias {
   float bias = 0;
 };
 
+using IntLists = std::vector<std::vector<int32_t>>;
+
 // JSON as the client wrote it, since the order of its keys matters. Empty if unset.
 struct JsonString : std::string {};
 
@@ -48,9 +50,11 @@ struct SamplingParams {
   bool penalize_prompt = false;
   std::vector<TokenBias> logit_bias;
   std::vector<std::string> bad_words;
+  IntLists bad_token_sequences;
   int no_repeat_ngram_size = 0;
   std::vector<std::string> stop;
   std::vector<TokenId> stop_token_ids;
+  IntLists stop_token_sequences;
   bool ignore_eos = false;
   std::optional<bool> add_special_tokens;  // Unset: yes for text, no for a chat.
   std::optional<int> logprobs;             // How many alternatives; 0 scores the chosen token alone.
@@ -64,6 +68,10 @@ struct SamplingParams {
   std::vector<TokenId> draft_token_ids;
   std::vector<float> draft_logits;  // [draft_token_ids, vocab]
   std::optional<float> draft_acceptance_threshold;
+  IntLists medusa_choices;
+  std::vector<int> medusa_heads_top_k;
+  int attention_window = 0;  // 0: the server's, with its sinks.
+  int sink_tokens = 0;
   int priority = 0;        // Lower is sooner.
   std::string cache_salt;  // Only requests with equal salts share cached prefixes.
   bool skip_special_tokens = true;

@@ -4,8 +4,10 @@
 #include <stdexcept>
 #include <vector>
 
+#include "core/attention_window.h"
 #include "core/ids.h"
 #include "core/sampling_params.h"
+#include "core/tree.h"
 
 // All that passes between the scheduler and the workers. The scheduler knows bounds; only the
 // device knows how long a sequence is, so the next step can be planned while this one runs.
@@ -53,6 +55,8 @@ struct Admission {
   std::vector<TokenBias> logit_bias;  // Each token at most once.
   std::vector<TokenId> end_tokens;
   std::vector<std::vector<TokenId>> bad_words;
+  AttentionWindow window = {};  // Of size 0: the limits'.
+  MedusaTree tree = {};         // Empty: the drafter's own.
 };
 
 // Positions [index * kPageTokens, (index + 1) * kPageTokens) of the slot live in `page`.
@@ -165,16 +169,20 @@ struct StepLimits {
   int max_seq_len = 0;
   int slot_count = 0;
   int page_count = 0;
-  int max_rows = 0;          // Over all segments of a step.
-  int max_sampled_rows = 0;  // Likewise; at least slot_count and kMaxTreeNodes.
-  int steps_in_flight = 1;   // 1 or 2: how many steps may be submitted and not yet collected.
-  // A query at position p sees [0, sink_tokens) and (p - (attention_window - sink_tokens), p]. 0: everything.
-  // The pages in between are never read, and the scheduler may free them.
-  int attention_window = 0;
-  int sink_tokens = 0;
+  int max_rows = 0;             // Over all segments of a step.
+  int max_sampled_rows = 0;     // Likewise; at least slot_count and kMaxTreeNodes.
+  int steps_in_flight = 1;      // 1 or 2: how many steps may be submitted and not yet collected.
+  AttentionWindow window = {};  // A sequence may have a smaller one.
   // The estimated chance that each node of a draft is accepted. Just the root, if nothing drafts.
   std::vector<float> node_chances{1.0F};
+  TreeChoice tree_choice = {};
 };
+
+// The most tokens that a prompt and its answer may have together.
+inline int context_length(const StepLimits& limits, AttentionWindow window) {
+  const bool fits = window.working_pages(limits.max_seq_len) <= limits.page_count;
+  return fits ? limits.max_seq_len : limits.page_count * kPageTokens;
+}
 
 // Runs steps in the order given. Throws if the workers have failed.
 class StepRunner {

@@ -54,6 +54,31 @@ Path checked_path(const nlohmann::json& entry, int heads, const std::string& sou
 
 }  // namespace
 
+void TreeReach::cover(TreeReach other) {
+  heads = std::max(heads, other.heads);
+  ranks = std::max(ranks, other.ranks);
+}
+
+TreeReach reach_of(std::span<const TreeNode> nodes) {
+  TreeReach reach;
+  for (const TreeNode& node : nodes) reach.cover({node.depth, node.rank + 1});
+  return reach;
+}
+
+MedusaTree pruned(const MedusaTree& tree, std::span<const int> top_k) {
+  constexpr int kDropped = -1;
+  MedusaTree kept(1);
+  std::vector<int> places{0};
+  for (TreeNode node : std::span(tree).subspan(1)) {
+    node.parent = places[node.parent];
+    const bool stays =
+        node.parent != kDropped && (node.depth > std::ssize(top_k) || node.rank < top_k[node.depth - 1]);
+    places.push_back(stays ? static_cast<int>(kept.size()) : kDropped);
+    if (stays) kept.push_back(node);
+  }
+  return kept;
+}
+
 HeadAccuracies typical_accuracies(int heads) {
   // A smooth curve in the range that Medusa heads are known for: the first head is right a little
   // over half the time, and later heads spread their bets.
@@ -112,13 +137,15 @@ MedusaTree read_medusa_choices(const std::string& json_or_file, int heads) {
   return tree;
 }
 
-std::string to_medusa_choices(const MedusaTree& tree) {
+std::vector<Path> paths_of(const MedusaTree& tree) {
   std::vector<Path> paths(tree.size());
   for (size_t node = 1; node < tree.size(); ++node) {
     paths[node] = paths[tree[node].parent];
     paths[node].push_back(tree[node].rank);
   }
-  return nlohmann::json(std::vector<Path>(paths.begin() + 1, paths.end())).dump();
+  return {paths.begin() + 1, paths.end()};
 }
+
+std::string to_medusa_choices(const MedusaTree& tree) { return nlohmann::json(paths_of(tree)).dump(); }
 
 }  // namespace gorgon

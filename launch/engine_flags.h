@@ -15,9 +15,10 @@ enum class ExchangeChoice { Auto, Peer, Nccl };
 
 // The flags of every command that runs a model, as the user gave them. A Rank resolves them.
 struct EngineFlags {
-  std::string model;  // A folder or a hub name, like the next two.
+  std::string model;  // A folder or a hub name, like the next three.
   std::string tokenizer;
   std::string heads;
+  std::string draft_model;
   std::string chat_template;
   ToolFormat tool_format = ToolFormat::Auto;
   std::optional<std::vector<DrafterKind>> drafters;  // Unset: n-grams, after Medusa if there are heads.
@@ -30,7 +31,7 @@ struct EngineFlags {
   int max_input_length = 0;           // Commands that declare it cut prompts to this many tokens. 0: no cut.
   int least_exchange_rows = 0;        // For commands that later start workers with larger steps.
 
-  WorkerOptions worker;  // Without model, heads, drafters and ranks_on_device.
+  WorkerOptions worker;  // Without model, heads, draft_model, drafters and ranks_on_device.
   EngineOptions engine;  // Without end_tokens. An empty model_name stands for `model`.
 
   bool operator==(const EngineFlags&) const = default;

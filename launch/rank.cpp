@@ -5,6 +5,7 @@
 #include "launch/rank_identity.h"
 #include "launch/worker_defaults.h"
 #include "worker/capacity.h"
+#include "worker/drafters/drafter_table.h"
 #include "worker/memory_fit.h"
 
 namespace gorgon {
@@ -30,7 +31,9 @@ Rank::Rank(World& world, EngineFlags flags) : world_(&world), flags_(std::move(f
   world.together([&] {
     const bool gpu = device.backend->is_gpu();
     const StepLimits limits = choose_limits(worker_options_, config_, gpu);
-    shape = {std::max({limits.max_rows, limits.max_sampled_rows, flags_.least_exchange_rows}),
+    const DrafterEntry* drafter = leading_drafter(worker_options_.drafters);
+    const int drafted_rows = drafter != nullptr ? drafter->rows_per_sequence * limits.slot_count : 0;
+    shape = {std::max({limits.max_rows, limits.max_sampled_rows, drafted_rows, flags_.least_exchange_rows}),
              config_.hidden_size, choose_precision(worker_options_, config_, gpu).activations};
   });
   RankExchange exchange = connect_ranks(world, device, flags_.exchange, shape);

@@ -60,9 +60,11 @@ std::string settings_of(const WorkerOptions& options, const Backend& backend) {
        {options.random_weights, options.quantize, options.own_head_projections, backend.deterministic()}) {
     text += flag ? " yes" : " no";
   }
+  const LookaheadShape lookahead = options.lookahead.value_or(LookaheadShape{0, 0, 0});
   for (const int number :
-       {options.medusa_heads, options.max_draft_len, options.max_seq_len, options.max_batch_size,
-        options.max_step_rows, options.attention_window, options.sink_tokens, options.steps_in_flight}) {
+       {lookahead.window, lookahead.ngram, lookahead.guesses, options.medusa_heads, options.max_draft_len,
+        options.max_seq_len, options.max_batch_size, options.max_step_rows, options.attention_window,
+        options.sink_tokens, options.steps_in_flight}) {
     text += fmt::format(" {}", number);
   }
   for (const DrafterKind drafter : options.drafters) text += fmt::format(" {}", static_cast<int>(drafter));
@@ -78,6 +80,7 @@ void require_identical_ranks(World& world, const WorkerOptions& options, const B
       {"version of Gorgon", [] { return GORGON_VERSION; }},
       {"model", [&] { return fingerprint(options.model); }},
       {"set of heads", [&] { return fingerprint(options.heads); }},
+      {"draft model", [&] { return fingerprint(options.draft_model); }},
       {"set of engine flags",
        [&] { return fmt::format("{} {}", settings_of(options, backend), static_cast<int>(exchange)); }},
   };

@@ -9,6 +9,7 @@
 #include "core/io/log.h"
 #include "core/model_config.h"
 #include "launch/hub/hub.h"
+#include "launch/same_vocabulary.h"
 #include "worker/drafters/drafter_table.h"
 #include "worker/drafters/medusa/medusa_weights.h"
 
@@ -45,23 +46,51 @@ fs::path find_heads(const fs::path& model) {
   return shipped_heads_for(read_model_config(model));
 }
 
-}  // namespace
-
 std::vector<DrafterKind> default_drafters(const WorkerOptions& options) {
+  for (const DrafterEntry& entry : drafter_table()) {
+    if (entry.is_asked_for != nullptr && entry.is_asked_for(options)) return {entry.kind};
+  }
   const DrafterEntry& drafter = drafter_for(options.heads);
   // Whoever names a tree gets that tree, with no lookups merged into it.
   if (!drafter.likes_lookups || !options.medusa_choices.empty()) return {drafter.kind};
   return {drafter.kind, DrafterKind::Ngram};
 }
 
+}  // namespace
+
+std::vector<DrafterKind> choose_drafters(const EngineFlags& flags, const WorkerOptions& options) {
+  std::vector<DrafterKind> kinds = flags.drafters ? *flags.drafters : default_drafters(options);
+  // Lookups and plain decoding are how any of the others is turned off for a comparison.
+  const DrafterEntry* leader = leading_drafter(kinds);
+  for (const DrafterEntry& entry : drafter_table()) {
+    if (leader == nullptr || entry.is_asked_for == nullptr || !entry.is_asked_for(options)) continue;
+    if (&entry != leader)
+      throw InputError(fmt::format("{} is for --drafter {}, not {}", entry.flag, entry.name, leader->name));
+    if (!flags.heads.empty()) throw InputError(fmt::format("give either {} or --heads", entry.flag));
+  }
+  return kinds;
+}
+
 WorkerOptions resolve_worker_options(const EngineFlags& flags) {
   if (flags.model.empty())
     throw InputError("--model is required: a Hugging Face folder, or a name like ORG/NAME");
   WorkerOptions options = flags.worker;
-  options.model = hub::resolve(flags.model, options.random_weights ? hub::Files::Config : hub::Files::All);
-  const bool needs_heads = !flags.drafters || leading_drafter(*flags.drafters) != nullptr;
-  if (needs_heads && !flags.heads.empty()) options.heads = hub::resolve(flags.heads);
-  options.drafters = flags.drafters.value_or(default_drafters(options));
+  const hub::Files files = options.random_weights ? hub::Files::Config : hub::Files::All;
+  options.model = hub::resolve(flags.model, files);
+  const DrafterEntry* named = flags.drafters ? leading_drafter(*flags.drafters) : nullptr;
+  if (!flags.drafters || named != nullptr) {
+    if (named != nullptr && !named->reads_heads() && !flags.heads.empty())
+      throw InputError(fmt::format("--drafter {} takes no --heads", named->name));
+    if (!flags.heads.empty()) options.heads = hub::resolve(flags.heads);
+    if (!flags.draft_model.empty()) options.draft_model = hub::resolve(flags.draft_model, files);
+  }
+  options.drafters = choose_drafters(flags, options);
+  if (!options.draft_model.empty() && !options.random_weights) {
+    const bool borrowed = !flags.tokenizer.empty();
+    require_same_vocabulary(options.model,
+                            borrowed ? hub::resolve(flags.tokenizer, hub::Files::Tokenizer) : options.model,
+                            options.draft_model);
+  }
 
   if (std::ranges::count(options.drafters, DrafterKind::Medusa) == 0) return options;
   if (const DrafterEntry& described = drafter_for(options.heads); described.kind != DrafterKind::Medusa) {

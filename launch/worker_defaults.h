@@ -8,7 +8,7 @@ namespace gorgon {
 // Downloads what the flags name, and fills in the default heads and drafter. Throws InputError.
 WorkerOptions resolve_worker_options(const EngineFlags& flags);
 
-// For when --drafter is not given. `heads` may be empty.
-std::vector<DrafterKind> default_drafters(const WorkerOptions& options);
+// Those of --drafter, or those that the options' heads and draft model call for. Throws InputError.
+std::vector<DrafterKind> choose_drafters(const EngineFlags& flags, const WorkerOptions& options);
 
 }  // namespace gorgon

@@ -1,5 +1,13 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc++ protobuf)
+# pkg_check_modules() would ask a dozen questions, and each takes a second to walk Abseil's parts.
+foreach(kind cflags libs)
+  if(NOT DEFINED grpc_${kind})
+    execute_process(COMMAND ${PKG_CONFIG_EXECUTABLE} --${kind} grpc++ protobuf OUTPUT_VARIABLE flags
+                    COMMAND_ERROR_IS_FATAL ANY)
+    separate_arguments(flags UNIX_COMMAND "${flags}")
+    set(grpc_${kind} "${flags}" CACHE INTERNAL "")
+  endif()
+endforeach()
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
@@ -17,7 +25,8 @@ endforeach()
 
 add_library(gorgon_proto STATIC ${sources})
 target_include_directories(gorgon_proto SYSTEM PUBLIC ${out})
-target_link_libraries(gorgon_proto PUBLIC PkgConfig::GRPC)
+target_compile_options(gorgon_proto PUBLIC ${grpc_cflags})
+target_link_libraries(gorgon_proto PUBLIC ${grpc_libs})
 # Generated code is not ours to warn about.
 set_target_properties(gorgon_proto PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(gorgon_proto PRIVATE -w -O1)

@@ -30,6 +30,7 @@ BatchBuilder::BatchBuilder(const StepLimits& limits, Arena& arena)
     : backend_(&arena.backend()),
       limits_(limits),
       samplers_(limits.slot_count),
+      tree_reaches_(limits.slot_count),
       edits_(arena.array<PageEdit>(kChangesPerLaunch)),
       copies_(arena.array<PageCopy>(kChangesPerLaunch)),
       segments_(arena.array<PlacedSegment>(limits.slot_count)),
@@ -42,11 +43,11 @@ BatchBuilder::BatchBuilder(const StepLimits& limits, Arena& arena)
   table_.token_rules = arena.array<TokenRules>(limits.slot_count);
   table_.histories = arena.array<TokenId>(limits.slot_count * table_.positions);
   table_.page_tables = arena.array<PageId>(limits.slot_count * table_.positions / kPageTokens);
-  if (limits.attention_window == 0) return;
+  if (limits.window.size == 0) return;
   table_.vocab_size = limits.vocab_size;
   table_.output_indices = arena.array<int32_t>(
       limits.slot_count * OutputIndex::words_per_slot(limits.vocab_size, table_.positions));
-  table_.lookup_reach = std::max(limits.attention_window, kLeastLookupReach);
+  table_.lookup_reach = std::max(limits.window.size, kLeastLookupReach);
 }
 
 RowBatch BatchBuilder::stage(const StepPlan& plan, const KvCache& cache, bool round_sizes) {
@@ -70,13 +71,16 @@ void BatchBuilder::admit(const Admission& admission) {
   slot.end_token_count =
       admission.sampler.min_tokens > 0 ? static_cast<int32_t>(admission.end_tokens.size()) : 0;
   slot.bad_word_count = static_cast<int32_t>(admission.bad_words.size());
-  if (slot.token_count >= table_.positions || slot.bias_count > kMaxLogitBiases ||
-      slot.end_token_count > kMaxEndTokens || slot.bad_word_count > kMaxBadWords ||
-      word_tokens.size() > kMaxBadWordTokens) {
+  slot.window = admission.window.size > 0 ? admission.window : limits_.window;
+  slot.tree_nodes = static_cast<int32_t>(admission.tree.size());
+  if (slot.token_count >= table_.positions || slot.tree_nodes > kMaxTreeNodes ||
+      slot.bias_count > kMaxLogitBiases || slot.end_token_count > kMaxEndTokens ||
+      slot.bad_word_count > kMaxBadWords || word_tokens.size() > kMaxBadWordTokens) {
     throw std::logic_error("an admission does not fit the slot table");
   }
 
   samplers_.at(static_cast<int>(admission.slot)) = admission.sampler;
+  tree_reaches_.at(static_cast<int>(admission.slot)) = reach_of(admission.tree);
   TokenRules& rules = table_.rules(admission.slot);
   upload(&table_.slot(admission.slot), &slot, 1);
   upload(table_.history(admission.slot), admission.tokens.data(), slot.token_count);
@@ -84,6 +88,15 @@ void BatchBuilder::admit(const Admission& admission) {
   upload(rules.end_tokens, admission.end_tokens.data(), slot.end_token_count);
   upload(rules.bad_word_starts, word_starts.data(), word_tokens.empty() ? 0 : word_starts.size());
   upload(rules.bad_word_tokens, word_tokens.data(), word_tokens.size());
+  upload(rules.tree, admission.tree.data(), slot.tree_nodes);
+}
+
+TreeReach BatchBuilder::own_trees() const {
+  TreeReach reach;
+  for (const PlacedSegment& segment : placed_) {
+    if (segment.rows > 0) reach.cover(tree_reaches_[static_cast<int>(segment.slot)]);
+  }
+  return reach;
 }
 
 void BatchBuilder::change_pages(const StepPlan& plan, const KvCache& cache) {
@@ -157,8 +170,6 @@ void BatchBuilder::derive_rows(const RowBatch& batch) {
                              .segment_count = batch.segment_count(),
                              .row_count = batch.row_count(),
                              .sampled_count = batch.sampled_count,
-                             .attention_window = limits_.attention_window,
-                             .sink_tokens = limits_.sink_tokens,
                              .uniform_tails = backend_->deterministic(),
                              .rows = rows_,
                              .segment_infos = segment_infos_,

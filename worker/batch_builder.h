@@ -24,6 +24,8 @@ class BatchBuilder {
   const PlacedSegment* segments() const { return segments_; }
   const SampledRow* sampled() const { return sampled_; }
   const SamplerSettings& sampler(SlotId slot) const { return samplers_[static_cast<int>(slot)]; }
+  // Over the staged segments that have one.
+  TreeReach own_trees() const;
 
  private:
   void admit(const Admission& admission);
@@ -40,6 +42,7 @@ class BatchBuilder {
   Backend* backend_;
   StepLimits limits_;
   std::vector<SamplerSettings> samplers_;  // The host's copy.
+  std::vector<TreeReach> tree_reaches_;    // Likewise, by slot.
   std::vector<PlacedSegment> uploaded_;    // Likewise, of `segments_`.
   std::vector<PlacedSegment> placed_;
   SlotTable table_;

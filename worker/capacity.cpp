@@ -14,7 +14,6 @@ namespace {
 constexpr int kOverrunPages = ceil_div(kSlotOverrun, kPageTokens);
 constexpr int kMaxSlots = 4096;
 constexpr int kMaxRows = 32768;
-constexpr int kMaxSeqLen = 1 << 24;
 constexpr int64_t kDefaultCpuKvTokens = 65536;
 
 int checked(const char* flag, int value, int fallback, int least, int most) {
@@ -25,15 +24,13 @@ int checked(const char* flag, int value, int fallback, int least, int most) {
   return value;
 }
 
-void choose_window(StepLimits& limits, const WorkerOptions& options, const ModelConfig& config) {
+AttentionWindow choose_window(const WorkerOptions& options, const ModelConfig& config) {
+  constexpr int kLeast = AttentionWindow::kLeastRecent;
   const int widest = config.sliding_window > 0 ? config.sliding_window : config.max_positions;
-  limits.attention_window =
-      checked("--attention-window", options.attention_window, config.sliding_window, kPageTokens, widest);
-  if (options.sink_tokens != 0 && limits.attention_window == 0)
-    throw InputError("--sink-tokens needs --attention-window");
-  // Whole trees then lie inside the window, and no sink is ever a draft.
-  limits.sink_tokens =
-      checked("--sink-tokens", options.sink_tokens, 0, 0, limits.attention_window - kPageTokens);
+  const int size =
+      checked("--attention-window", options.attention_window, config.sliding_window, kLeast, widest);
+  if (options.sink_tokens != 0 && size == 0) throw InputError("--sink-tokens needs --attention-window");
+  return {size, checked("--sink-tokens", options.sink_tokens, 0, 0, size - kLeast)};
 }
 
 }  // namespace
@@ -64,10 +61,10 @@ StepLimits choose_limits(const WorkerOptions& options, const ModelConfig& config
   }
   StepLimits limits;
   limits.vocab_size = config.vocab_size;
-  choose_window(limits, options, config);
+  limits.window = choose_window(options, config);
   // Behind a window, no query is further from a key than the model has seen in training.
   limits.max_seq_len = checked("--max-seq-len", options.max_seq_len, config.max_positions, 2,
-                               limits.attention_window > 0 ? kMaxSeqLen : config.max_positions);
+                               limits.window.size > 0 ? kMaxSeqLen : config.max_positions);
   limits.slot_count = checked("--max-batch-size", options.max_batch_size, gpu ? 256 : 64, 1, kMaxSlots);
   limits.max_rows = checked("--max-step-rows", options.max_step_rows,
                             std::max(gpu ? 2048 : 256, limits.slot_count), kMaxTreeNodes, kMaxRows);
@@ -103,8 +100,7 @@ void fit_pages(StepLimits& limits, const WorkerOptions& options, size_t affordab
   limits.page_count = ceil_div(tokens, kPageTokens) + kOverrunPages;
 
   // The sinks and the window each end inside a page.
-  const int held =
-      limits.attention_window > 0 ? limits.attention_window + 2 * kPageTokens : limits.max_seq_len;
+  const int held = limits.window.size > 0 ? limits.window.size + 2 * kPageTokens : limits.max_seq_len;
   if (std::min(held, limits.max_seq_len) <= tokens) return;
   if (options.max_seq_len != 0) {
     throw InputError(

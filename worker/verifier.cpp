@@ -97,7 +97,15 @@ DraftContext Verifier::verify(const RowBatch& batch, const Matrix& hidden, const
     for (const KvWords& part : cache.parts())
       backend_->run({CompactKv{part, batch.segments, verdicts_, batch.trees.segments.size()}});
   }
-  return {table, builder_->segments(), verdicts_, batch.segment_count(), hidden, last_rows_};
+  return {.table = table,
+          .segments = builder_->segments(),
+          .verdicts = verdicts_,
+          .segment_count = batch.segment_count(),
+          .hidden = hidden,
+          .last_rows = last_rows_,
+          .batch = batch,
+          .outcomes = outcomes_,
+          .own_trees = builder_->own_trees()};
 }
 
 Range Verifier::owned_rows(int rows) const {

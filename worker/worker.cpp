@@ -157,7 +157,10 @@ void Worker::start() {
     for (const KvWords& part : drafter->allocate_pages(state.limits.page_count, state.pages))
       state.cache->attach(part);
   }
-  if (!state.drafters.empty()) state.limits.node_chances = state.drafters.back()->node_chances();
+  if (!state.drafters.empty()) {
+    state.limits.node_chances = state.drafters.back()->node_chances();
+    state.limits.tree_choice = state.drafters.front()->tree_choice();
+  }
   if (gpu) state.backend.rehearse(std::min(state.limits.max_rows, kRehearsedRows), [&] { warm_up(*this); });
 }
 
@@ -202,8 +205,9 @@ void Worker::sample(const StepMasks& masks) {
   DraftContext verified;
   state.backend.overlap("verify", [&] {
     verified = state.verifier.verify(batch, state.model.hidden(batch), *state.cache, step.needs, row_masks);
+    verified.nodes = step.draft_nodes;
+    for (const auto& drafter : state.drafters) drafter->follow_accepted(verified);
   });
-  verified.nodes = step.draft_nodes;
   if (step.draft_nodes > 1 && batch.sampled_count > 0) {
     state.backend.overlap("draft", [&] {
       for (const auto& drafter : state.drafters) drafter->propose(verified);

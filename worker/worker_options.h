@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/lookahead_shape.h"
 #include "worker/drafters/medusa/medusa_shape.h"
 
 namespace gorgon {
 
-enum class DrafterKind { Medusa, Ngram, Eagle3, Recurrent };
+enum class DrafterKind { Medusa, Ngram, Eagle3, Recurrent, DFlash, Model, Lookahead };
 
 // The engine flags that a worker reads, with hub names already resolved to folders. 0 picks a default.
 struct WorkerOptions {
@@ -21,7 +22,9 @@ struct WorkerOptions {
   bool quantize = false;
 
   std::vector<DrafterKind> drafters;  // None: plain decoding.
-  std::filesystem::path heads;        // Needed by all but n-grams, unless the weights are random.
+  std::filesystem::path heads;        // For the drafters that read heads, unless the weights are random.
+  std::filesystem::path draft_model;
+  std::optional<LookaheadShape> lookahead;
   int medusa_heads = 0;
   bool own_head_projections = false;        // For random heads.
   std::optional<MedusaShape> random_heads;  // Their whole shape, in place of those two.

@@ -32,11 +32,15 @@ class BenchCommand : public Command {
 
   ExitCode run(const Invocation& invocation) override {
     invocation.world.together([&] { check_sampling(load_.sampling, !load_.data.empty()); });
-    if (!client_.server.empty()) return bench_server(invocation, client_, load_);
+    if (!client_.server.empty()) {
+      invocation.world.together([&] { ask_server_for_tree_and_window(flags_, load_.sampling); });
+      return bench_server(invocation, client_, load_);
+    }
     if (load_.is_given()) throw InputError("a load needs --server");
     workload_.sampling = load_.sampling;
     if (share_of_ > 1 && invocation.world.size() > 1) throw InputError("--share-of runs on one rank");
-    if (flags_.worker.random_weights && !flags_.drafters) flags_.drafters = {DrafterKind::Medusa};
+    const bool chosen = flags_.drafters || !flags_.draft_model.empty() || flags_.worker.lookahead;
+    if (flags_.worker.random_weights && !chosen) flags_.drafters = {DrafterKind::Medusa};
     flags_.engine.fixed_tree = true;
     if (collectives_) flags_.least_exchange_rows = kMostTimedRows;
     const Rank rank(invocation.world, flags_);

@@ -41,7 +41,7 @@ class EvalCommand : public Command {
     declare_max_input_length(options, flags_);
     declare_own(options);
     client_.declare(options);
-    options.watch(flags_, engine_flag_, [&] { declare_engine(options, flags_); });
+    declare_engine(options, flags_, engine_flag_);
   }
 
   ExitCode run(const Invocation& invocation) final {
@@ -100,6 +100,7 @@ class EvalCommand : public Command {
     ExitCode exit_code = ExitCode::Done;
     invocation.world.together([&] {
       if (!invocation.world.is_leader()) return;
+      ask_server_for_tree_and_window(flags_, run_.sampling);
       rpc::Client server(client_.resolve(), rpc::WhenFull::Wait);
       const rpc::ServerInfo info = server.info();
       if (!info.has_tokenizer)

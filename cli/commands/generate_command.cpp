@@ -91,7 +91,7 @@ class GenerateCommand : public Command {
     declare_max_input_length(options, engine_);
     declare_sampling(options, sampling_);
     client_.declare(options);
-    options.watch(engine_, engine_flag_, [&] { declare_engine(options, engine_); });
+    declare_engine(options, engine_, engine_flag_);
   }
 
   ExitCode run(const Invocation& invocation) override {
@@ -111,6 +111,7 @@ class GenerateCommand : public Command {
     ExitCode exit_code = ExitCode::Done;
     world.together([&] {
       if (!world.is_leader()) return;
+      ask_server_for_tree_and_window(engine_, sampling_);
       rpc::Client client(client_.resolve());
       const auto tokenize = [&](const Request& request) { return client.tokenize(request); };
       exit_code = generate({client, client.info().has_tokenizer, tokenize}, invocation);

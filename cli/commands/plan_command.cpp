@@ -57,7 +57,9 @@ class PlanCommand : public Command {
     WorkerOptions options = flags_.worker;
     options.model = hub::resolve(flags_.model, hub::Files::Config);
     if (!flags_.heads.empty()) options.heads = hub::resolve(flags_.heads, hub::Files::Config);
-    options.drafters = flags_.drafters.value_or(default_drafters(options));
+    if (!flags_.draft_model.empty())
+      options.draft_model = hub::resolve(flags_.draft_model, hub::Files::Config);
+    options.drafters = choose_drafters(flags_, options);
     if (other_heads(options) != nullptr) return options;
     if (flags_.heads.empty()) options.heads = options.model;
     if (!flags_.heads.empty() &&
@@ -68,7 +70,7 @@ class PlanCommand : public Command {
     return options;
   }
 
-  std::string report(bool json) const {
+  std::string report(bool as_json) const {
     const WorkerOptions options = worker_options();
     const bool gpu = flags_.device != Device::Cpu;
     const auto memory = static_cast<size_t>(std::ldexp(gibibytes_, 30));
@@ -78,7 +80,7 @@ class PlanCommand : public Command {
     const size_t reserved = gpu ? context + kGpuHeadroomBytes : 0;
     const size_t token_bytes = fit.plan.kv_page_bytes / kPageTokens;
     const std::string advice = fit.fits ? "" : ways_to_fit(options, hardware);
-    if (json) {
+    if (as_json) {
       Report report;
       report.add("fits", fit.fits).add("ranks", ranks_).add("memory_bytes", memory);
       report.add("weight_bytes", fit.plan.weight_bytes).add("workspace_bytes", fit.plan.workspace_bytes);

@@ -154,7 +154,8 @@ class TrainHeads : public Command {
   void choose_design() {
     training_.heads = std::exchange(flags_.worker.medusa_heads, 0);
     const DrafterEntry* named = leading_drafter(flags_.drafters.value());
-    if (named == nullptr || named->kind == DrafterKind::Eagle3) return;
+    if (named == nullptr || (named->kind != DrafterKind::Medusa && named->kind != DrafterKind::Recurrent))
+      return;
     training_.drafter = named->kind;
     // The default looks for the checkpoint's own heads and the shipped ones, and needs neither.
     if (flags_.heads.empty() && flags_.worker.medusa_choices.empty()) flags_.drafters.reset();

@@ -28,6 +28,8 @@ constexpr auto kCounterparts = std::to_array<Counterpart>({
     {"tokenizer-dir", "tokenizer"},
     {"medusa-model-dir speculative-model spec-model", "heads"},
     {"speculative-config speculative-decoding-mode spec-method", "drafter", "use --heads and --drafter"},
+    {"lookahead-config lookahead-decoding-config", "lookahead"},
+    {"draft-model-dir draft-engine-dir speculative-model", "draft-model"},
     {"num-speculative-tokens spec-tokens", "max-draft-len"},
     {"max-model-len", "max-seq-len"},
     {"max-num-seqs", "max-batch-size"},

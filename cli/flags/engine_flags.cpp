@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "cli/flags/sampling_flags.h"
 #include "worker/drafters/drafter_table.h"
 
 namespace gorgon {
@@ -21,6 +22,16 @@ std::vector<DrafterKind> parse_drafters(const std::string& list) {
     drafters.push_back(kind);
   }
   return drafters;
+}
+
+LookaheadShape parse_lookahead(const std::string& text) {
+  const std::vector<std::string> numbers = split_number_list(text);
+  if (numbers.size() != 3) throw InputError("'" + text + "' is not three numbers, such as 5,5,5");
+  LookaheadShape shape;
+  parse_value(numbers[0], shape.window);
+  parse_value(numbers[1], shape.ngram);
+  parse_value(numbers[2], shape.guesses);
+  return shape;
 }
 
 void declare_model(EngineFlags& flags, OptionTable& options) {
@@ -42,16 +53,23 @@ void declare_model(EngineFlags& flags, OptionTable& options) {
 void declare_speculation(EngineFlags& flags, OptionTable& options) {
   options.group("Speculation");
   options
-      .add("heads", flags.heads,
-           "Medusa, recurrent or EAGLE-3 heads (default: the checkpoint's own, else the shipped ones)")
+      .add(
+          "heads", flags.heads,
+          "Medusa, recurrent, EAGLE-3 or DFlash heads (default: the checkpoint's own, else the shipped ones)")
       .value_name("DIR|ORG/NAME");
   options
       .add_parsed("drafter",
-                  "medusa, recurrent or eagle3, with or without ngram (a comma list); or none (default: by "
-                  "the heads)",
+                  "medusa, recurrent, eagle3, dflash, model or lookahead, with or without ngram (a comma "
+                  "list); or none (default: by the other flags)",
                   [&flags](const std::string& list) { flags.drafters = parse_drafters(list); })
       .value_name("LIST");
-  options.add("medusa-choices", flags.worker.medusa_choices, "The tree of drafts").value_name("JSON|FILE");
+  options.add("draft-model", flags.draft_model, "A small model with the same vocabulary, to draft with")
+      .value_name("DIR|ORG/NAME");
+  options
+      .add_parsed("lookahead",
+                  "Lookahead decoding's window, n-gram size and verification set (default: 5,5,5)",
+                  [&flags](const std::string& text) { flags.worker.lookahead = parse_lookahead(text); })
+      .value_name("W,N,G");
   options.add("max-draft-len", flags.worker.max_draft_len, "The most drafts in a tree")
       .at_least(1)
       .at_most(kMaxTreeNodes - 1);
@@ -98,22 +116,45 @@ void declare_capacity(EngineFlags& flags, OptionTable& options) {
                     flags.engine.prefix_cache = !off;
                   })
       .arity = Option::Arity::Switch;
-  options.add("attention-window", worker.attention_window, "Attend to N positions, sinks included")
-      .at_least(0);
-  options.add("sink-tokens", worker.sink_tokens, "Keep the first N positions in the window").at_least(0);
   options.add("step-timeout", flags.step_timeout, "End the job if a step or a rank stalls so long; 0: never")
       .value_name("SECONDS")
       .at_least(0);
 }
 
-}  // namespace
-
-void declare_engine(OptionTable& options, EngineFlags& flags) {
+void declare_fixed_at_start(EngineFlags& flags, OptionTable& options) {
   declare_model(flags, options);
   declare_speculation(flags, options);
   declare_placement(flags, options);
   declare_capacity(flags, options);
+}
+
+void declare_tree_and_window(WorkerOptions& worker, OptionTable& options) {
+  options.group("Speculation");
+  options.add("medusa-choices", worker.medusa_choices, "The tree of drafts").value_name("JSON|FILE");
+  options.group("Capacity");
+  options.add("attention-window", worker.attention_window, "Attend to N positions, sinks included")
+      .at_least(0);
+  options.add("sink-tokens", worker.sink_tokens, "Keep the first N positions in the window").at_least(0);
   options.group("Options");
+}
+
+}  // namespace
+
+void declare_engine(OptionTable& options, EngineFlags& flags) {
+  declare_fixed_at_start(flags, options);
+  declare_tree_and_window(flags.worker, options);
+}
+
+void declare_engine(OptionTable& options, EngineFlags& flags, std::string& changed_by) {
+  options.watch(flags, changed_by, [&] { declare_fixed_at_start(flags, options); });
+  declare_tree_and_window(flags.worker, options);
+}
+
+void ask_server_for_tree_and_window(const EngineFlags& flags, SamplingParams& params) {
+  params.attention_window = flags.worker.attention_window;
+  params.sink_tokens = flags.worker.sink_tokens;
+  if (!flags.worker.medusa_choices.empty())
+    params.medusa_choices = paths_of(read_medusa_choices(flags.worker.medusa_choices, kMaxDraftDepth));
 }
 
 void declare_devices(OptionTable& options, EngineFlags& flags) {

@@ -1,6 +1,7 @@
 #include "cli/flags/sampling_flags.h"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <sstream>
 
@@ -15,6 +16,9 @@ namespace gorgon {
 namespace {
 
 using nlohmann::json;
+
+constexpr std::array<std::string_view, 3> kEngineFlagsToo{"medusa_choices", "attention_window",
+                                                          "sink_tokens"};
 
 struct Form {
   Option::Arity arity = Option::Arity::One;
@@ -38,6 +42,8 @@ template <>
 constexpr Form kForm<Acceptance>{Option::Arity::One, "exact|typical"};
 template <>
 constexpr Form kForm<std::vector<TokenBias>>{Option::Arity::One, "JSON"};
+template <>
+constexpr Form kForm<IntLists>{Option::Arity::One, "JSON"};
 template <>
 constexpr Form kForm<std::vector<std::string>>{Option::Arity::Many, "TEXT"};
 template <class Value>
@@ -78,6 +84,7 @@ void store(SamplingParams& params, const SamplingField& field, Form form, const 
 void declare_sampling(OptionTable& options, SamplingParams& params) {
   options.group("Sampling");
   for (const SamplingField& field : sampling_fields()) {
+    if (std::ranges::count(kEngineFlagsToo, field.name) > 0) continue;
     const Form form = std::visit([]<class Value>(Value SamplingParams::* /*member*/) { return kForm<Value>; },
                                  field.member);
     std::string name(field.name);

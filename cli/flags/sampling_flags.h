@@ -5,7 +5,8 @@
 
 namespace gorgon {
 
-// One flag for each sampling field. What `params` holds beforehand is the default.
+// One flag for each sampling field, but for those that are engine flags too. What `params` holds beforehand
+// is the default.
 void declare_sampling(OptionTable& options, SamplingParams& params);
 
 // Throws InputError for what the engine would refuse whatever the prompt. Token ids are checked only against

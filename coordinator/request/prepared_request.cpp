@@ -10,6 +10,7 @@
 #include "coordinator/request/constraint.h"
 #include "coordinator/request/request_bytes.h"
 #include "coordinator/request/sampling_fields.h"
+#include "coordinator/request/tree_and_window.h"
 #include "coordinator/request/validation.h"
 #include "coordinator/text/grammar/compiler.h"
 #include "coordinator/text/templates/chat_template.h"
@@ -109,7 +110,7 @@ std::vector<TokenId> end_tokens_of(const SamplingParams& params, const EngineInf
 
 // A word has other tokens after a space than at the start of a line, so both spellings are banned.
 std::vector<std::vector<TokenId>> encode_bad_words(const SamplingParams& params, const EngineInfo& engine) {
-  std::vector<std::vector<TokenId>> spellings;
+  IntLists spellings = params.bad_token_sequences;
   for (const std::string& word : params.bad_words) {
     const Tokenizer& tokenizer = tokenizer_for("bad_words", engine);
     spellings.push_back(tokenizer.encode(word, AddSpecial::No));
@@ -122,9 +123,11 @@ std::vector<std::vector<TokenId>> encode_bad_words(const SamplingParams& params,
     check_tokens("bad_words", spelling, engine.limits.vocab_size);
     token_count += spelling.size();
   }
+  check_count("bad_token_sequences, with two for each of bad_words,", spellings.size(), kMaxBadWords);
   if (token_count > kMaxBadWordTokens) {
-    refuse(fmt::format("bad_words give {} tokens, with and without a leading space; the limit is {}",
-                       token_count, kMaxBadWordTokens));
+    refuse(fmt::format("bad_words give {} tokens, with and without a leading space{}; the limit is {}",
+                       token_count, params.bad_token_sequences.empty() ? "" : " and with bad_token_sequences",
+                       kMaxBadWordTokens));
   }
   return spellings;
 }
@@ -207,6 +210,17 @@ bool PreparedRequest::is_end_token(TokenId token) const {
   return std::ranges::binary_search(end_tokens, token);
 }
 
+size_t PreparedRequest::ending_of(std::span<const TokenId> latest_tokens, int output_length) const {
+  if (latest_tokens.empty()) return 0;
+  size_t longest = is_end_token(latest_tokens.back()) ? 1 : 0;
+  if (output_length <= params.min_tokens) return longest;
+  for (const std::vector<TokenId>& stop : params.stop_token_sequences) {
+    if (stop.size() <= latest_tokens.size() && std::ranges::equal(stop, latest_tokens.last(stop.size())))
+      longest = std::max(longest, stop.size());
+  }
+  return longest;
+}
+
 std::vector<TokenId> prompt_tokens(Request request, EngineInfo engine) {
   engine.context_length = std::numeric_limits<int>::max();
   return encode_prompt(request, engine);
@@ -225,11 +239,17 @@ std::shared_ptr<const PreparedRequest> prepare_request(Request request, const En
   prepared->prompt = encode_prompt(request, engine);
   if (prepared->prompt.empty()) refuse("prompt is empty; it needs at least 1 token");
   prepared->params = std::move(request.sampling);
-  prepared->max_tokens = token_limit(*prepared, engine.context_length);
+  prepared->window = window_for(prepared->params, engine.limits);
+  prepared->tree = own_tree(prepared->params, engine.limits);
+  // Other sinks may need a page more than the engine's own.
+  const int context = prepared->window == engine.limits.window
+                          ? engine.context_length
+                          : std::min(engine.context_length, context_length(engine.limits, prepared->window));
+  prepared->max_tokens = token_limit(*prepared, context);
   check_tokens(given_as_ids ? "prompt_token_ids" : "prompt, once tokenized,", prepared->prompt, vocab_size);
   cut_drafts(prepared->params, prepared->max_tokens, vocab_size);
   prepared->call = request.caller.call;
-  prepared->speculate = request.speculate && !prepared->uses_beams();
+  prepared->speculate = request.speculate && !prepared->uses_beams() && prepared->tree.size() != 1;
   prepared->end_tokens = end_tokens_of(prepared->params, engine);
   prepared->bad_words = encode_bad_words(prepared->params, engine);
   prepared->sampler = sampler_of(*prepared);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "coordinator/request/engine_info.h"
@@ -24,6 +25,8 @@ struct PreparedRequest {
   SamplerSettings sampler;        // Of choice 0.
   std::vector<TokenId> end_tokens;
   std::vector<std::vector<TokenId>> bad_words;
+  AttentionWindow window;
+  MedusaTree tree;  // Empty: the drafter's own.
   AnswerShape shape;
   std::shared_ptr<grammar::Compilation>
       grammar;  // Null if the answer is free. The scheduler needs it compiled.
@@ -32,6 +35,8 @@ struct PreparedRequest {
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   bool uses_beams() const { return params.num_beams > 1; }
   bool is_end_token(TokenId token) const;
+  // How many of the output's last tokens end it: an end token, or a stop sequence. 0 if it goes on.
+  size_t ending_of(std::span<const TokenId> latest_tokens, int output_length) const;
 };
 
 // The tokens that prepare_request() would give the request's prompt, however many. Throws RequestError.

@@ -82,13 +82,15 @@ RequestCost cost_of(const PreparedRequest& prepared) {
   // Each sequence has its own tokens, and two rounds of beams live at once.
   const size_t sequences = prepared.uses_beams() ? 2 * params.num_beams : params.n;
   RequestCost cost{.held_bytes = kRecordBytes + heap_bytes(params) + heap_bytes(prepared.bad_words) +
-                                 prompt_bytes + sequences * (kChoiceBytes + prompt_bytes)};
+                                 heap_bytes(prepared.tree) + prompt_bytes +
+                                 sequences * (kChoiceBytes + prompt_bytes)};
   if (prepared.grammar) cost.held_bytes += sequences * kGuideBytes;
   // The scheduler gathers these before the first update.
   if (params.prompt_logprobs)
     cost.held_bytes += prepared.prompt.size() * score_bytes(*params.prompt_logprobs);
 
-  const bool may_stop = !prepared.end_tokens.empty() || !params.stop.empty();
+  const bool may_stop =
+      !prepared.end_tokens.empty() || !params.stop.empty() || !params.stop_token_sequences.empty();
   const size_t least_tokens = may_stop ? params.min_tokens : prepared.max_tokens;
   cost.least_answer_bytes =
       params.n * least_tokens * (sizeof(TokenId) + (params.logprobs ? score_bytes(*params.logprobs) : 0));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -32,9 +33,11 @@ constexpr auto kFields = std::to_array<SamplingField>({
     {"penalize_prompt", &P::penalize_prompt, "Count the prompt for the presence and frequency penalties"},
     {"logit_bias", &P::logit_bias, "Added to logits: a JSON map from token id to bias"},
     {"bad_words", &P::bad_words, "Words that are never generated"},
+    {"bad_token_sequences", &P::bad_token_sequences, "Lists of token ids that are never generated"},
     {"no_repeat_ngram_size", &P::no_repeat_ngram_size, "No run of this many tokens comes twice; 0 is off"},
     {"stop", &P::stop, "Strings that end the output and are cut from it"},
     {"stop_token_ids", &P::stop_token_ids, "Tokens that end the output"},
+    {"stop_token_sequences", &P::stop_token_sequences, "Lists of token ids that end the output"},
     {"ignore_eos", &P::ignore_eos, "Go on past the model's end tokens"},
     {"add_special_tokens", &P::add_special_tokens,
      "Add tokens such as BOS (default: to text, not to a chat)"},
@@ -50,6 +53,11 @@ constexpr auto kFields = std::to_array<SamplingField>({
     {"draft_logits", &P::draft_logits, "The logits that draft_token_ids were drawn from, row after row"},
     {"draft_acceptance_threshold", &P::draft_acceptance_threshold,
      "Accept a draft if target over draft probability is at least this (default: the lossless rule)"},
+    {"medusa_choices", &P::medusa_choices, "This request's tree of drafts"},
+    {"medusa_heads_top_k", &P::medusa_heads_top_k,
+     "The most guesses that the tree takes from each Medusa head"},
+    {"attention_window", &P::attention_window, "Attend to this many positions, sinks included"},
+    {"sink_tokens", &P::sink_tokens, "Keep this many of the first positions in the window"},
     {"priority", &P::priority, "Requests with a lower number run sooner"},
     {"cache_salt", &P::cache_salt, "Share cached prefixes only with requests that have this salt"},
     {"skip_special_tokens", &P::skip_special_tokens, "Leave special tokens out of the text"},
@@ -112,6 +120,14 @@ void read(std::vector<TokenBias>& out, const json& value, std::string_view name)
   for (const auto& [token, bias] : value.items()) {
     out.push_back({read_json<int>(token, key_name), read_json<float>(bias, bias_name)});
   }
+}
+
+void read(IntLists& out, const json& value, std::string_view name) {
+  if (value.is_string()) return read(out, parse_text(value, name), name);
+  if (!value.is_array() || !std::all_of(value.begin(), value.end(), std::mem_fn(&json::is_array)))
+    refuse(fmt::format("{} must be a list of lists of integers, such as [[1, 2], [3]]", name));
+  out.clear();
+  for (const json& list : value) read(out.emplace_back(), list, name);
 }
 
 void read(JsonString& out, const json& value, std::string_view /*name*/) {

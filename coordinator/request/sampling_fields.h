@@ -18,7 +18,7 @@ using SamplingMemberOf = std::variant<Values SamplingParams::*...>;
 using SamplingMember =
     SamplingMemberOf<int, float, bool, std::optional<int>, std::optional<uint64_t>, std::optional<float>,
                      std::optional<bool>, std::vector<TokenId>, std::vector<float>, std::vector<std::string>,
-                     std::vector<TokenBias>, std::string, JsonString, EarlyStopping, Acceptance>;
+                     std::vector<TokenBias>, IntLists, std::string, JsonString, EarlyStopping, Acceptance>;
 
 struct SamplingField {
   std::string_view name;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "coordinator/text/utf8.h"
+#include "core/attention_window.h"
 #include "core/errors.h"
 
 namespace gorgon {
@@ -49,6 +50,14 @@ void check_phrases(std::string_view field, const std::vector<std::string>& phras
   }
 }
 
+void check_lists(std::string_view field, const IntLists& lists, size_t most_lists, size_t longest) {
+  check_count(field, lists.size(), most_lists);
+  for (const std::vector<int32_t>& list : lists) {
+    if (list.empty() || list.size() > longest)
+      refuse(fmt::format("{} must hold lists of 1 to {} numbers; one has {}", field, longest, list.size()));
+  }
+}
+
 struct FieldUse {
   std::string_view field;
   bool used;
@@ -84,6 +93,9 @@ void check_penalties(const SamplingParams& params, int vocab_size) {
   check_range("frequency_penalty", params.frequency_penalty, -kMaxCountPenalty, kMaxCountPenalty);
   check_range("no_repeat_ngram_size", params.no_repeat_ngram_size, 0, kMaxNgramSize);
   check_phrases("bad_words", params.bad_words, kMaxBadWords / 2);  // Each has two spellings.
+  check_lists("bad_token_sequences", params.bad_token_sequences, kMaxBadWords, kMaxBadWordTokens);
+  for (const auto& tokens : params.bad_token_sequences)
+    check_tokens("bad_token_sequences", tokens, vocab_size);
 
   check_count("logit_bias", params.logit_bias.size(), kMaxLogitBiases);
   std::vector<TokenId> biased;
@@ -105,6 +117,9 @@ void check_output(const SamplingParams& params, int vocab_size) {
   check_range("n", params.n, 1, kMaxChoices);
   check_phrases("stop", params.stop, kMaxStopStrings);
   check_tokens("stop_token_ids", params.stop_token_ids, vocab_size);
+  check_lists("stop_token_sequences", params.stop_token_sequences, kMaxStopStrings, kMaxStopTokens);
+  for (const auto& tokens : params.stop_token_sequences)
+    check_tokens("stop_token_sequences", tokens, vocab_size);
   check_range("logprobs", params.logprobs.value_or(0), 0, kMaxTopLogprobs);
   check_range("prompt_logprobs", params.prompt_logprobs.value_or(0), 0, kMaxTopLogprobs);
   if (params.normalize_logprobs && !params.logprobs) refuse("normalize_logprobs needs logprobs");
@@ -135,6 +150,7 @@ void check_beams(const SamplingParams& params) {
           {"top_p_decay", params.top_p_decay != defaults.top_p_decay},
           {"max_tokens of 0", params.max_tokens == 0},
           {"stop", !params.stop.empty()},
+          {"stop_token_sequences", !params.stop_token_sequences.empty()},
           {"normalize_logprobs", params.normalize_logprobs},
           {"acceptance typical", params.acceptance == Acceptance::Typical},
           {"draft_token_ids", !params.draft_token_ids.empty()}},
@@ -170,6 +186,15 @@ void check_drafts(const SamplingParams& params, int vocab_size) {
          "cannot be combined with draft_token_ids");
 }
 
+void check_tree_and_window(const SamplingParams& params) {
+  check_lists("medusa_choices", params.medusa_choices, kMaxTreeNodes - 1, kMaxDraftDepth);
+  check_count("medusa_heads_top_k", params.medusa_heads_top_k.size(), kMaxDraftDepth);
+  for (const int count : params.medusa_heads_top_k) check_not_negative("each of medusa_heads_top_k", count);
+  if (params.attention_window != 0)
+    check_range("attention_window", params.attention_window, AttentionWindow::kLeastRecent, kMaxSeqLen);
+  check_not_negative("sink_tokens", params.sink_tokens);
+}
+
 }  // namespace
 
 void refuse(const std::string& message) { throw RequestError(ErrorCode::InvalidArgument, message); }
@@ -191,6 +216,7 @@ void validate(const SamplingParams& params, int vocab_size) {
   check_output(params, vocab_size);
   check_beams(params);
   check_drafts(params, vocab_size);
+  check_tree_and_window(params);
   if (params.cache_salt.size() > kMaxPhraseBytes) {
     refuse(fmt::format("cache_salt may have at most {} bytes; got {}", kMaxPhraseBytes,
                        params.cache_salt.size()));

@@ -12,6 +12,7 @@ namespace gorgon {
 inline constexpr int kMaxChoices = 1024;
 inline constexpr int kMaxBeams = 32;
 inline constexpr int kMaxStopStrings = 64;
+inline constexpr int kMaxStopTokens = 64;     // Of one sequence.
 inline constexpr int kMaxPhraseBytes = 1024;  // Of a stop string or a bad word.
 
 [[noreturn]] void refuse(const std::string& message);

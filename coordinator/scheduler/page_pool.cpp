@@ -6,14 +6,16 @@
 
 namespace gorgon {
 
-PagePool::Key::Key(const PageContent& content) : before(content.before), salt(content.salt) {
+PagePool::Key::Key(const PageContent& content)
+    : before(content.before), salt(content.salt), window(content.window) {
   std::ranges::copy(content.tokens, tokens.begin());
 }
 
 size_t PagePool::KeyHash::operator()(const Key& key) const {
   const std::hash<std::string_view> hash;
   return hash({reinterpret_cast<const char*>(key.tokens.data()), sizeof key.tokens}) ^ hash(key.salt) ^
-         static_cast<size_t>(key.before);
+         static_cast<size_t>(key.before) ^ static_cast<size_t>(key.window.size) << 16U ^
+         static_cast<size_t>(key.window.sinks) << 40U;
 }
 
 PagePool::PagePool(int page_count) : records_(page_count) {

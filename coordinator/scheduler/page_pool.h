@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "coordinator/engine_stats.h"
-#include "core/ids.h"
+#include "core/attention_window.h"
 
 namespace gorgon {
 
@@ -26,6 +26,7 @@ struct PageContent {
   PrefixId before{};
   PageTokens tokens;
   std::string_view salt;  // The request's cache_salt, on a first page; later ones have it through `before`.
+  AttentionWindow window = {};
 };
 
 struct CachedPage {
@@ -64,6 +65,7 @@ class PagePool {
     PrefixId before{};
     std::array<TokenId, kPageTokens> tokens{};
     std::string salt;
+    AttentionWindow window;
 
     explicit Key(const PageContent& content);
     bool operator==(const Key&) const = default;

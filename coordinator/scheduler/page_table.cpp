@@ -9,20 +9,9 @@ int full_pages(std::span<const TokenId> tokens) { return static_cast<int>(tokens
 
 }  // namespace
 
-int working_pages(const StepLimits& limits, int length) {
-  if (limits.attention_window == 0) return pages_for(length);
-  const int straddled = pages_for(limits.attention_window - limits.sink_tokens) + 1;
-  return std::min(pages_for(length), pages_for(limits.sink_tokens) + straddled);
-}
-
-int context_length(const StepLimits& limits) {
-  const bool fits = working_pages(limits, limits.max_seq_len) <= limits.page_count;
-  return fits ? limits.max_seq_len : limits.page_count * kPageTokens;
-}
-
 PageContent PageTable::content_of(std::span<const TokenId> tokens, int index) const {
   return {prefix_, tokens.subspan(static_cast<size_t>(index) * kPageTokens).first<kPageTokens>(),
-          index == 0 ? salt_ : ""};
+          index == 0 ? salt_ : "", window_};
 }
 
 int PageTable::adopt_prefix(std::span<const TokenId> tokens) {
@@ -72,11 +61,9 @@ void PageTable::publish(std::span<const TokenId> tokens) {
   }
 }
 
-void PageTable::drop_behind_window(const StepLimits& limits, int position) {
-  if (limits.attention_window == 0) return;
-  const int first_seen = position - (limits.attention_window - limits.sink_tokens) + 1;
-  const int begin = pages_for(limits.sink_tokens);
-  const int end = first_seen / kPageTokens;
+void PageTable::drop_behind_window(int position) {
+  const int begin = pages_for(window_.sinks);
+  const int end = window_.first_seen(position) / kPageTokens;
   if (end <= std::max(begin, dropped_.end)) return;
   for (int index = std::max(begin, dropped_.end); index < end; ++index) pool_.release(pages_[index]);
   dropped_ = {begin, end};

@@ -8,19 +8,12 @@
 
 namespace gorgon {
 
-constexpr int pages_for(int positions) { return ceil_div(positions, kPageTokens); }
-
-// The most pages that a sequence of this length needs at once, if it advances one row at a time.
-int working_pages(const StepLimits& limits, int length);
-
-// The most tokens that a prompt and its answer may have together.
-int context_length(const StepLimits& limits);
-
 // The references that one sequence holds on pages, by position.
 class PageTable {
  public:
   // The salt must outlive the table.
-  PageTable(PagePool& pool, std::string_view cache_salt) : pool_(pool), salt_(cache_salt) {}
+  PageTable(PagePool& pool, std::string_view cache_salt, AttentionWindow window)
+      : pool_(pool), salt_(cache_salt), window_(window) {}
   PageTable(const PageTable&) = delete;
   PageTable& operator=(const PageTable&) = delete;
   ~PageTable() { clear(); }
@@ -44,7 +37,7 @@ class PageTable {
   void publish(std::span<const TokenId> tokens);
 
   // Gives up the pages that no query from this position on can see.
-  void drop_behind_window(const StepLimits& limits, int position);
+  void drop_behind_window(int position);
 
   // Adds the edits that the slot's table lacks.
   void send(SlotId slot, std::vector<PageEdit>& edits);
@@ -59,6 +52,7 @@ class PageTable {
 
   PagePool& pool_;
   std::string_view salt_;
+  AttentionWindow window_;
   std::vector<PageId> pages_;
   Range dropped_;  // Indices between the sinks and the window, whose pages were given up.
   int sent_ = 0;

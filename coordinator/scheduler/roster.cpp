@@ -86,10 +86,11 @@ bool Roster::push_in(Sequence& sequence, int promised_rows) {
 bool Roster::adopt_pages(Sequence& sequence, int promised_pages) {
   // The cache holds no logits, so each position that needs them is computed.
   const int cached = sequence.pages.adopt_prefix(std::span(sequence.tokens).first(sequence.first_sampled()));
-  sequence.pages.drop_behind_window(limits_, cached);
+  sequence.pages.drop_behind_window(cached);
   // A spare page for each of the others that can run, or the newcomer would soon be preempted again.
   const int spare = std::min(static_cast<int>(active_.size()), limits_.slot_count) + promised_pages;
-  if (pool_.available() + sequence.pages.held() < working_pages(limits_, sequence.known_length()) + spare) {
+  if (pool_.available() + sequence.pages.held() <
+      sequence.prepared.window.working_pages(sequence.known_length()) + spare) {
     sequence.pages.clear();
     return false;
   }
@@ -165,7 +166,7 @@ void Roster::remove(Sequence& sequence) {
 
 void Roster::settle(Sequence& sequence) {
   if (prefix_cache_) sequence.pages.publish(std::span(sequence.tokens).first(sequence.kv_length));
-  sequence.pages.drop_behind_window(limits_, sequence.kv_length);
+  sequence.pages.drop_behind_window(sequence.kv_length);
 }
 
 Lease Roster::lease(const Sequence& sequence) const {

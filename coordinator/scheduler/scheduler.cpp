@@ -38,8 +38,8 @@ bool check_draft(Sequence& sequence, TokenId token) {
 }
 
 std::optional<FinishReason> finish_reason(const Sequence& sequence) {
-  if (sequence.output_length() > 0 && sequence.prepared.is_end_token(sequence.tokens.back()))
-    return FinishReason::Stop;
+  const std::span output = std::span(sequence.tokens).last(sequence.output_length());
+  if (sequence.prepared.ending_of(output, sequence.output_length()) > 0) return FinishReason::Stop;
   if (sequence.output_length() >= sequence.prepared.max_tokens) return FinishReason::Length;
   return std::nullopt;
 }
@@ -151,7 +151,7 @@ void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned
   Group& group = sequence.group;
   if (const std::optional<RequestError> error = grammar_failure(sequence); error && planned.draws())
     return fail(group, *error);
-  if (planned.segment.kind == SegmentKind::Tree) count_tree(planned.segment.rows, result);
+  if (planned.segment.kind == SegmentKind::Tree) count_tree(sequence, planned.segment.rows, result);
   if (const int count = planned.prompt_scores; count > 0) {
     const auto is_finite = [](const TokenScore& score) { return std::isfinite(score.raw_logprob); };
     if (!std::ranges::all_of(std::span(result.scores).first(count), is_finite)) {
@@ -178,9 +178,10 @@ void Scheduler::retire_segment(Sequence& sequence, const PlannedSegment& planned
   }
 }
 
-void Scheduler::count_tree(int rows, const SegmentResult& result) {
+void Scheduler::count_tree(const Sequence& sequence, int rows, const SegmentResult& result) {
   if (rows == 1) return;
-  sizer_.observe_tree(rows, result.accepted_nodes);  // Padding costs time like any row.
+  // Padding costs time like any row. One request's tree says nothing about the others'.
+  if (sequence.prepared.tree.empty()) sizer_.observe_tree(rows, result.accepted_nodes);
   const int nodes = rows - result.padding_rows;
   if (nodes == 1) return;
   ++speculation_.drafts;

@@ -60,7 +60,7 @@ class Scheduler {
  private:
   Sequence& new_sequence(Group& group, int index, std::vector<TokenId> tokens);
   void retire_segment(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result);
-  void count_tree(int rows, const SegmentResult& result);
+  void count_tree(const Sequence& sequence, int rows, const SegmentResult& result);
   void fork_choices(Sequence& leader);
   void extend(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result);
   void park_beam(Sequence& beam, SegmentResult& result);

@@ -1,6 +1,7 @@
 #include "coordinator/scheduler/sequence.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <tuple>
 #include <utility>
@@ -14,11 +15,15 @@ Sequence::Sequence(Group& owner, int choice, std::vector<TokenId> known_tokens, 
       prepared(*owner.prepared),
       index(choice),
       tokens(std::move(known_tokens)),
-      pages(pool, prepared.params.cache_salt) {}
+      pages(pool, prepared.params.cache_salt, prepared.window) {}
 
 int Sequence::first_sampled() const { return length() - 1 - group.unscored; }
 
 bool Sequence::speculates() const { return prepared.speculate && !(guidance && guidance->slow); }
+
+int Sequence::most_rows() const {
+  return prepared.tree.empty() ? kMaxTreeNodes : static_cast<int>(std::bit_ceil(prepared.tree.size()));
+}
 
 bool Sequence::is_runnable() const {
   if (next_tokens) return false;
@@ -50,7 +55,9 @@ Admission Sequence::admission() const {
                       .cached = kv_length,
                       .logit_bias = prepared.params.logit_bias,
                       .end_tokens = prepared.end_tokens,
-                      .bad_words = prepared.bad_words};
+                      .bad_words = prepared.bad_words,
+                      .window = prepared.window,
+                      .tree = prepared.tree};
   const std::vector<TokenId>& drafts = prepared.params.draft_token_ids;
   admission.tokens.insert(admission.tokens.end(), drafts.end() - drafts_left, drafts.end());
   admission.sampler.choice_index = index;

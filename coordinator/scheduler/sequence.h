@@ -59,6 +59,8 @@ struct Sequence {
 
   // Whether it gets drafts.
   bool speculates() const;
+  // That its tree can use, rounded up to a size that the steps' graphs share.
+  int most_rows() const;
 
   // False while the next step depends on a result, or may not be needed.
   bool is_runnable() const;

@@ -73,7 +73,7 @@ class StepPlanner {
   }
 
   int tree_rows(const Sequence& sequence) const {
-    return sequence.draft_nodes >= tree_rows_ ? tree_rows_ : 1;
+    return sequence.draft_nodes >= tree_rows_ ? std::min(tree_rows_, sequence.most_rows()) : 1;
   }
 
   void add_trees(std::vector<Sequence*> sequences, int budget) {
@@ -128,7 +128,7 @@ class StepPlanner {
       short_of_pages_ = true;
       return;
     }
-    if (rows > 1 && rows == step_.shape.tree_rows) ++step_.shape.trees;
+    if (rows > 1 && rows == std::min(step_.shape.tree_rows, sequence.most_rows())) ++step_.shape.trees;
     add(sequence, {.kind = SegmentKind::Tree, .rows = rows, .sampled_rows = rows}, 0);
   }
 

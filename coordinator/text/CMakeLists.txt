@@ -4,9 +4,7 @@ pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 include(${PROJECT_SOURCE_DIR}/cmake/Jinja.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/Xgrammar.cmake)
 
-gorgon_library(text LINKS gorgon_core)
+# Optimizing templates and schemas further doubles their compile time, and they take little of a request's.
+gorgon_library(text UNHURRIED "^(templates/|grammar/schema)" LINKS gorgon_core)
 target_link_libraries(gorgon_text PRIVATE PkgConfig::Pcre2 PkgConfig::Utf8proc jinja xgrammar)
 target_compile_definitions(gorgon_text PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
-# Optimizing these further doubles their compile time, and they take little of a request's.
-file(GLOB unhurried templates/*.cpp grammar/schema*.cpp)
-set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -Og)

@@ -11,7 +11,7 @@ namespace gorgon {
 namespace {
 
 constexpr int kTicksPerCheck = 1 << 17;
-constexpr long kMaxBytes = 1L << 30;
+constexpr long kMaxAllocatedBytes = 1L << 30;
 
 thread_local WorkLimit* current_limit = nullptr;
 
@@ -51,7 +51,7 @@ void WorkLimit::check() {
   }
   if (now > limit->deadline_) throw Exceeded(fmt::format("it takes more than {} s", limit->seconds_));
   // Faults also count memory that was given back, and the process's size also other threads'.
-  const long most_pages = kMaxBytes / sysconf(_SC_PAGESIZE);
+  const long most_pages = kMaxAllocatedBytes / sysconf(_SC_PAGESIZE);
   if (usage.ru_minflt - limit->first_faults_ > most_pages &&
       resident_pages() - limit->first_resident_pages_ > most_pages)
     throw Exceeded("it takes more than 1 GiB");

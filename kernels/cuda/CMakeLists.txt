@@ -1,4 +1,4 @@
-gorgon_library(cuda LINKS gorgon_kernels)
+gorgon_library(cuda APART LINKS gorgon_kernels)
 target_link_libraries(gorgon_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
 target_compile_definitions(gorgon_cuda PUBLIC GORGON_HAS_CUDA)
 # As on the host: two instances of one kernel must not round differently.

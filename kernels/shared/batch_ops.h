@@ -21,6 +21,19 @@ struct EditPages {
   }
 };
 
+// Sets where a row stands in its slot and what it sees, with up to `longest_tail` cells from the page table.
+GORGON_SHARED void place_row(RowInfo& row, const SlotTable& table, SlotId slot, int position,
+                             int longest_tail) {
+  const AttentionWindow window = table.slot(slot).window;
+  const int first = window.first_seen(position);
+  const int tail = longest_tail < position + 1 - first ? longest_tail : position + 1 - first;
+  row.position = position;
+  row.span = {first, position + 1 - tail};
+  row.sink_count = window.sinks_at(position);
+  row.tail_count = tail;
+  for (int i = 0; i < tail; ++i) row.tail[i] = cell_of(table.pages(slot), position + 1 - tail + i);
+}
+
 // Derives each row's token, position and ancestors from the slots' true lengths.
 struct PrepareRows {
   static constexpr int kThreads = 128;
@@ -29,8 +42,6 @@ struct PrepareRows {
   int segment_count = 0;  // These three include padding.
   int row_count = 0;
   int sampled_count = 0;
-  int attention_window = 0;
-  int sink_tokens = 0;
   // Give every row a full tail, so that attention cannot tell a drafted ancestor from a confirmed one.
   bool uniform_tails = false;
   RowInfo* rows = nullptr;
@@ -71,17 +82,9 @@ struct PrepareRows {
     });
   }
 
-  // Sets all but the token. `own_cells` trailing positions cannot be found through the page table.
-  GORGON_SHARED void set_view(RowInfo& row, const PageId* pages, int position, int own_cells) const {
-    const bool windowed = attention_window > 0 && position >= attention_window;
-    const int first = windowed ? position + 1 - (attention_window - sink_tokens) : 0;
-    const int wanted = uniform_tails ? kMaxStepTokens : own_cells;
-    const int tail = wanted < position + 1 - first ? wanted : position + 1 - first;
-    row.position = position;
-    row.span = {first, position + 1 - tail};
-    row.sink_count = windowed ? sink_tokens : 0;
-    row.tail_count = tail;
-    for (int i = 0; i < tail; ++i) row.tail[i] = cell_of(pages, position + 1 - tail + i);
+  // `own_cells` trailing positions cannot be found through the page table.
+  GORGON_SHARED void set_view(RowInfo& row, SlotId slot, int position, int own_cells) const {
+    place_row(row, table, slot, position, uniform_tails ? kMaxStepTokens : own_cells);
   }
 
   GORGON_SHARED void prepare_node(const PlacedSegment& segment, int kv_length, int node) const {
@@ -91,7 +94,7 @@ struct PrepareRows {
     for (int above = node; above != 0; above = draft.parent(above)) ++depth;
 
     RowInfo& row = rows[segment.first_row + node];
-    set_view(row, pages, kv_length + depth, depth + 1);
+    set_view(row, segment.slot, kv_length + depth, depth + 1);
     row.token = node == 0 ? table.history(segment.slot)[kv_length] : draft.token(node);
     row.cell = cell_of(pages, kv_length + node);
 
@@ -108,7 +111,7 @@ struct PrepareRows {
     const PageId* pages = table.pages(segment.slot);
     const int position = kv_length + link;
     RowInfo& row = rows[segment.first_row + link];
-    set_view(row, pages, position, 0);
+    set_view(row, segment.slot, position, 0);
     row.token = table.history(segment.slot)[position];
     row.cell = cell_of(pages, position);
 

@@ -49,38 +49,29 @@ struct LoadFeatures {
   }
 };
 
-// Makes the rows of a search's level into rows that attention takes. An idle sequence's are padding.
-struct PlaceDraftRows {
-  static constexpr int kThreads = 32;
-  SlotTable table;
-  const PlacedSegment* segments = nullptr;
-  SearchLevel level;
-  const RowInfo* parents = nullptr;  // The rows of the level before.
-  int attention_window = 0;
-  int sink_tokens = 0;
-  KvCell first_cell = 0;  // Their KV lies outside the scheduler's pages.
-  SegmentInfo* placed = nullptr;
+// RMSNorm in place, for each run of `width` columns by itself.
+struct NormColumns {
+  static constexpr int kThreads = 512;
+  Matrix values;
+  int width = 0;
+  const float* weight = nullptr;  // For every column.
+  float epsilon = 0;
 
-  int teams() const { return level.segment_count; }
+  constexpr int runs() const { return values.cols / width; }
+  int teams() const { return values.rows * runs(); }
 
   template <class Team>
   GORGON_SHARED void run(const Team& team, int index) const {
-    const SlotId slot = segments[index].slot;
-    const int root = table.slot(slot).kv_length;
-    const int first_row = index * level.rows_each();
-    if (team.leads()) placed[index] = {table.pages(slot), first_row, level.rows_each(), root};
-    if (level.is_idle(index)) return;
-    for_each(team, level.rows_each(), [&](int i) {
-      RowInfo& row = level.rows[first_row + i];
-      row.position = root + level.depth;
-      row.cell = first_cell + first_row + i;
-      row.segment = index;
-      const bool windowed = attention_window > 0 && row.position >= attention_window;
-      row.span = {windowed ? row.position + 1 - (attention_window - sink_tokens) : 1, root};
-      for (int above = 0; above < level.depth; ++above)
-        row.tail[above] = parents[level.parent_rows[first_row + i]].tail[above];
-      row.tail[level.depth] = row.cell;
-      row.tail_count = level.depth + 1;
+    const int row = index / runs();
+    const int first = index % runs() * width;
+    float squares = 0;
+    for_each(team, width, [&](int i) {
+      const float value = element(values, row, first + i);
+      squares += value * value;
+    });
+    const float scale = 1 / sqrtf(team.reduce(squares, Sum{}) / static_cast<float>(width) + epsilon);
+    for_each(team, width, [&](int i) {
+      set_element(values, row, first + i, element(values, row, first + i) * scale * weight[first + i]);
     });
   }
 };

@@ -81,6 +81,7 @@ struct FillMedusaTree {
   const TokenId* token_map = nullptr;  // Optional.
   const TreeNode* nodes = nullptr;
   int node_count = 0;
+  int most_nodes = kMaxTreeNodes;  // Of a slot's own tree, which takes the place of those.
 
   constexpr int teams() const { return heads * segment_count; }
 
@@ -93,16 +94,20 @@ struct FillMedusaTree {
         [&](int rank, Candidate best) { scratch.ranked[rank] = best.id == kNoToken ? 0 : best.id; });
 
     const int head = row / segment_count;
-    DraftTree& draft = table.slot(segments[row % segment_count].slot).draft;
-    for_each(team, node_count, [&](int index) {
-      const TreeNode node = nodes[index];
+    const SlotId slot = segments[row % segment_count].slot;
+    const int own_nodes = table.slot(slot).tree_nodes;
+    const TreeNode* tree = own_nodes > 0 ? table.rules(slot).tree : nodes;
+    const int count = own_nodes == 0 ? node_count : own_nodes < most_nodes ? own_nodes : most_nodes;
+    DraftTree& draft = table.slot(slot).draft;
+    for_each(team, count, [&](int index) {
+      const TreeNode node = tree[index];
       if (node.depth != head + 1) return;
       const TokenId token = scratch.ranked[node.rank];
       draft.tokens[index] = token_map != nullptr ? token_map[token] : token;
       draft.parents[index] = static_cast<int8_t>(node.parent);
       draft.chances[index] = node.chance;
     });
-    if (head == 0 && team.leads()) draft.count = node_count;
+    if (head == 0 && team.leads()) draft.count = count;
   }
 };
 

@@ -31,6 +31,7 @@ struct MergeLookups {
   GORGON_SHARED void run(const Team& team, int index, Scratch& tree) const {
     if (verdicts[index].gained == 0) return;
     Slot& slot = table.slot(segments[index].slot);
+    if (slot.tree_nodes > 0) return;  // Whoever names a tree gets that tree.
     const TokenId* history = table.history(segments[index].slot);
     const int length = slot.token_count;
     int count = tree.merge.load(team, slot.draft);

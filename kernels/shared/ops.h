@@ -4,8 +4,10 @@
 
 #include "kernels/shared/adam_ops.h"
 #include "kernels/shared/batch_ops.h"
+#include "kernels/shared/draft_rows.h"
 #include "kernels/shared/eagle_ops.h"
 #include "kernels/shared/forced_op.h"
+#include "kernels/shared/lookahead_op.h"
 #include "kernels/shared/matrix_ops.h"
 #include "kernels/shared/medusa_ops.h"
 #include "kernels/shared/ngram_op.h"
@@ -24,8 +26,9 @@ struct SharedOp {
                WeighTypicalDrafts, Verify, MergeForced,                    //
                MedusaResidual, TopOfTiles, FillMedusaTree, MergeLookups,   //
                PlantRoots, WeighTiles, AddChildren, ExpandNodes,           //
-               FillSearchedTree, SumAlongPath,                             //
-               StoreFeatures, LoadFeatures, PlaceDraftRows,                //
+               FillSearchedTree, SumAlongPath, AdvanceLookahead,           //
+               PlaceDraftRows, PlaceAcceptedRows, PlaceBlockRows,          //
+               StoreFeatures, LoadFeatures, NormColumns,                   //
                Transpose, SumRows, SummarizeLogits, CrossEntropyGradient,  //
                CountBetterTokens, ResidualGradient, Standardize,           //
                AdamStep, StandardizedAdamStep, NormGradient, Gate, GateGradient>

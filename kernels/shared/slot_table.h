@@ -30,6 +30,9 @@ struct Slot {
   int32_t bad_word_count = 0;
   Range indexed;                // The positions in its OutputIndex.
   int32_t indexed_restart = 0;  // The position after the last top_p_reset_id among them.
+  AttentionWindow window;
+  int32_t tree_nodes = 0;         // Of a tree of its own.
+  int32_t has_drafter_state = 0;  // For a drafter that keeps something for each slot, and must start anew.
   DraftTree draft;
 };
 
@@ -39,6 +42,7 @@ struct TokenRules {
   TokenId end_tokens[kMaxEndTokens] = {};
   int32_t bad_word_starts[kMaxBadWords + 1] = {};
   TokenId bad_word_tokens[kMaxBadWordTokens] = {};
+  TreeNode tree[kMaxTreeNodes];
 };
 
 struct SlotTable {
@@ -47,7 +51,7 @@ struct SlotTable {
   TokenId* histories = nullptr;   // [slot, positions]
   PageId* page_tables = nullptr;  // [slot, positions / kPageTokens]
   int64_t positions = 0;
-  // These serve only under an attention window.
+  // These serve only where the engine has an attention window, and so no bound on lengths.
   int32_t* output_indices = nullptr;  // See OutputIndex.
   int32_t vocab_size = 0;
   int32_t lookup_reach = INT32_MAX;  // How far back drafts are looked up.

@@ -122,7 +122,8 @@ struct Verify {
       const int node = draft + 1;
       tree.merits[node] = tree.drafted[node] == tree.chosen[tree.parents[node]] ? 0 : kBanned;
       if (typical) tree.merits[node] = typical_merits[segment.first_sampled + node];
-      if (masks.index(segment.first_sampled + node) == kUnreachable) tree.merits[node] = kBanned;
+      if (node >= slot.draft.count || masks.index(segment.first_sampled + node) == kUnreachable)
+        tree.merits[node] = kBanned;
     });
     team.sync();
   }

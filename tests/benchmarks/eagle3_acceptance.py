@@ -11,6 +11,7 @@ import json
 import lzma
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -99,7 +100,8 @@ def save(drafter: Eagle3, folder: Path) -> None:
     save_file(tensors, folder / "model.safetensors")
 
 
-def compare(model: torch.nn.Module, drafter: Eagle3, flags: list, prompts: list[list[int]]) -> dict:
+def compare(predict: Callable[[list[int], int], int], flags: list, prompts: list[list[int]]) -> dict:
+    """`predict` gives the steps for a whole sequence, and the length of its prompt."""
     gorgon = Program(BUILD_DIR / "gorgon")
     request = ["--max-tokens", 64 if GPU else 32, "--temperature", 0]
     tokens = steps = predicted = 0
@@ -108,10 +110,9 @@ def compare(model: torch.nn.Module, drafter: Eagle3, flags: list, prompts: list[
             asked = ["--server", server.grpc, "--prompt-token-ids", ",".join(map(str, prompt))]
             result = gorgon.json("generate", *asked, *request)["results"][0]
             whole = prompt + result["choices"][0]["token_ids"]
-            tapped = run_model(model, torch.tensor([whole], device=DEVICE), usual_taps(model))[0][0]
             tokens += len(whole) - len(prompt)
             steps += result["usage"]["steps"]
-            predicted += steps_for(drafter, tapped, whole, len(prompt))
+            predicted += predict(whole, len(prompt))
     return {
         "device": DEVICE,
         "tokens": tokens,
@@ -120,6 +121,12 @@ def compare(model: torch.nn.Module, drafter: Eagle3, flags: list, prompts: list[
         "tokens_per_step": tokens / steps,
         "predicted_tokens_per_step": tokens / predicted,
     }
+
+
+def verdict(report: dict) -> int:
+    print(json.dumps(report))
+    agrees = abs(report["steps"] / report["predicted_steps"] - 1) <= TOLERANCE
+    return 0 if agrees and report["tokens_per_step"] >= LEAST_RATE else 1
 
 
 def main() -> int:
@@ -139,13 +146,15 @@ def main() -> int:
     conversations = read_conversations(options.data, options.conversations + options.prompts)
     drafter = train(model, conversations[: -options.prompts], options.steps)
     prompts = [row["prompt_token_ids"] for row in conversations[-options.prompts :]]
+
+    def predict(whole: list[int], prompt_length: int) -> int:
+        tapped = run_model(model, torch.tensor([whole], device=DEVICE), usual_taps(model))[0][0]
+        return steps_for(drafter, tapped, whole, prompt_length)
+
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.output or Path(scratch)
         save(drafter, folder)
-        report = compare(model, drafter, ["--model", options.model, "--heads", folder], prompts)
-    print(json.dumps(report))
-    agrees = abs(report["steps"] / report["predicted_steps"] - 1) <= TOLERANCE
-    return 0 if agrees and report["tokens_per_step"] >= LEAST_RATE else 1
+        return verdict(compare(predict, ["--model", options.model, "--heads", folder], prompts))
 
 
 if __name__ == "__main__":

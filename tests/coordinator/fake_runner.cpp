@@ -131,10 +131,9 @@ void FakeRunner::compute_next_row(Slot& slot) {
   const int query = static_cast<int>(slot.digests.size());
   slot.digests.push_back(mix(query == 0 ? 0 : slot.digests.back(), slot.admission.tokens.at(query)));
   entry(slot, query) = slot.digests.back();
-  const int recent = limits_.attention_window - limits_.sink_tokens;
+  const auto [size, sinks] = slot.admission.window;
   for (int position = 0; checks_reads && position < query; ++position) {
-    if (limits_.attention_window > 0 && position >= limits_.sink_tokens && position <= query - recent)
-      continue;
+    if (size > 0 && position >= sinks && position <= query - (size - sinks)) continue;
     require(entry(slot, position) == slot.digests[position], "each position that is read holds its token");
   }
 }

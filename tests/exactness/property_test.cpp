@@ -14,9 +14,9 @@ namespace {
 constexpr int kContext = 96;
 constexpr int kRequestsPerRig = 24;
 
-std::string random_medusa_choices(Dice& dice, int heads, int vocab_size) {
+IntLists random_medusa_choices(Dice& dice, int heads, int vocab_size, int most_drafts = 63) {
   std::set<std::vector<int>> paths;
-  const int count = dice.pick({1, 5, 20, 63});
+  const int count = std::min(dice.pick({1, 5, 20, 63}), most_drafts);
   for (int tries = 0; tries < 500 && std::ssize(paths) < count; ++tries) {
     const int parent = dice.between(-1, static_cast<int>(paths.size()) - 1);
     std::vector<int> path =
@@ -24,13 +24,35 @@ std::string random_medusa_choices(Dice& dice, int heads, int vocab_size) {
     path.push_back(dice.between(0, std::min(vocab_size, 10) - 1));
     if (std::ssize(path) <= heads) paths.insert(path);
   }
-  return fmt::format("[{}]", fmt::join(paths, ","));
+  return {paths.begin(), paths.end()};
+}
+
+// Neither changes an answer.
+void draw_tree(SamplingParams& params, Dice& dice, const StepLimits& limits) {
+  const int heads = limits.tree_choice.reach.heads;
+  const int drafts = static_cast<int>(limits.node_chances.size()) - 1;
+  if (heads == 0) return;
+  if (dice.one_in(3)) params.medusa_choices = random_medusa_choices(dice, heads, limits.vocab_size, drafts);
+  if (dice.one_in(4)) params.medusa_heads_top_k = dice.tokens(dice.between(1, heads), 5);
+}
+
+void draw_window(SamplingParams& params, Dice& dice, int widest) {
+  if (!dice.one_in(4)) return;
+  params.attention_window = dice.between(16, widest > 0 ? widest : 50);
+  params.sink_tokens = dice.one_in(2) ? 0 : dice.between(0, params.attention_window - 16);
+}
+
+IntLists draw_sequences(Dice& dice, int vocab_size) {
+  IntLists sequences(dice.one_in(4) ? vocab_size : 0);
+  for (auto& sequence : sequences) sequence = dice.tokens(dice.between(2, 3), vocab_size);
+  return sequences;
 }
 
 void draw_output_options(SamplingParams& params, Dice& dice, int vocab_size) {
   params.ignore_eos = !dice.one_in(3);
   if (dice.one_in(2)) params.logprobs = dice.between(0, 5);
   if (dice.one_in(5)) params.prompt_logprobs = dice.between(0, 3);
+  params.bad_token_sequences = draw_sequences(dice, vocab_size);
   if (params.num_beams > 1) {
     params.n = dice.between(1, params.num_beams);
     params.length_penalty = dice.real(-1, 2);
@@ -39,6 +61,7 @@ void draw_output_options(SamplingParams& params, Dice& dice, int vocab_size) {
         dice.pick({EarlyStopping::Always, EarlyStopping::Heuristic, EarlyStopping::Never});
     return;
   }
+  params.stop_token_sequences = draw_sequences(dice, vocab_size);
   params.normalize_logprobs = params.logprobs && dice.one_in(3);
   if (dice.one_in(5)) params.n = dice.between(2, 4);
   for (int stops = dice.one_in(4) ? 4 : 0; stops > 0; --stops)
@@ -83,6 +106,7 @@ Case random_case(Rig& plain, const std::vector<TokenId>& common, Dice& dice, int
   if (dice.one_in(8)) params.num_beams = dice.between(2, 4);
   draw_sampling_options(params, dice, vocab_size);
   draw_output_options(params, dice, vocab_size);
+  draw_window(params, dice, plain.limits().window.size);
   const bool constrained = dice.one_in(3);
   if (constrained) draw_grammar(params, dice);
   params.min_tokens = std::min(params.min_tokens, kContext - static_cast<int>(prompt.size()));
@@ -122,7 +146,8 @@ void add_load(RigOptions& options, Dice& dice) {
   options.worker.medusa_heads = dice.between(1, kMaxDraftDepth);
   options.worker.own_head_projections = dice.one_in(2);
   options.worker.medusa_choices =
-      random_medusa_choices(dice, options.worker.medusa_heads, options.vocab_size);
+      fmt::format("{}", random_medusa_choices(dice, options.worker.medusa_heads, options.vocab_size));
+  options.worker.lookahead = dice.pick<LookaheadShape>({{5, 5, 5}, {8, 2, 30}, {2, 8, 1}, {3, 3, 4}});
 }
 
 struct Drafting {
@@ -152,7 +177,8 @@ class Property : public testing::TestWithParam<Drafting> {
       options.worker.medusa_choices.clear();
     Rig loaded(options);
     std::vector<RequestId> ids;
-    for (const Case& one : cases) {
+    for (Case& one : cases) {
+      draw_tree(one.request.sampling, dice, loaded.limits());
       ids.push_back(loaded.stepper().submit(one.request));
       for (int steps = dice.pick({0, 0, 0, 1, 5}); steps > 0; --steps) loaded.stepper().step();
     }
@@ -194,6 +220,9 @@ INSTANTIATE_TEST_SUITE_P(
                     Drafting{"Eagle3AndNgram", {DrafterKind::Eagle3, DrafterKind::Ngram}},
                     Drafting{"Recurrent", {DrafterKind::Recurrent}},
                     Drafting{"RecurrentAndNgram", {DrafterKind::Recurrent, DrafterKind::Ngram}},
+                    Drafting{"DFlash", {DrafterKind::DFlash}}, Drafting{"Model", {DrafterKind::Model}},
+                    Drafting{"Lookahead", {DrafterKind::Lookahead}},
+                    Drafting{"LookaheadAndNgram", {DrafterKind::Lookahead, DrafterKind::Ngram}},
                     Drafting{"Replaying", {}, true}),
     [](const auto& test) { return test.param.name; });
 

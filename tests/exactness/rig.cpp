@@ -57,7 +57,7 @@ RigOptions::RigOptions() {
 
 Rig::Rig(RigOptions options) : backend_(make_backend()), collectives_(*backend_) {
   folder_.write("config.json", model_config(options.vocab_size));
-  options.worker.model = folder_.path();
+  options.worker.model = options.worker.draft_model = folder_.path();
   worker_ = std::make_unique<Worker>(options.worker, *backend_, collectives_);
   if (!options.scripts.empty()) {
     worker_->add_drafter(std::make_unique<ReplayDrafter>(std::move(options.scripts), options.vocab_size));

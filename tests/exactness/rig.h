@@ -37,6 +37,7 @@ class Rig {
   Update complete(Request request) { return stepper_->complete(std::move(request)); }
   SchedulerStats stats() { return stepper_->scheduler().stats(); }
 
+  const StepLimits& limits() const { return worker_->limits(); }
   Backend& backend() { return *backend_; }
 
   // Runs the tokens in slot 0. It bypasses the scheduler, so the rig must serve nothing else.

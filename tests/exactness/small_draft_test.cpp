@@ -32,8 +32,8 @@ std::vector<std::pair<TokenId, int>> first_nodes(const DraftTree& tree, int coun
 }
 
 TEST(SmallDraft, IsTheStartOfTheWholeOne) {
-  for (const DrafterKind kind :
-       {DrafterKind::Medusa, DrafterKind::Ngram, DrafterKind::Eagle3, DrafterKind::Recurrent}) {
+  for (const DrafterKind kind : {DrafterKind::Medusa, DrafterKind::Ngram, DrafterKind::Eagle3,
+                                 DrafterKind::Recurrent, DrafterKind::DFlash, DrafterKind::Model}) {
     const DraftTree* draft = nullptr;
     RigOptions options = drafting_with(kind, kVocabSize);
     options.last_drafter = [&] { return std::make_unique<DraftFinder>(draft); };

@@ -19,7 +19,8 @@ class Stepper {
   explicit Stepper(StepRunner& runner, const EngineOptions& options = {},
                    const Tokenizer* tokenizer = nullptr)
       : runner_(runner),
-        info_{options, runner.limits(), context_length(runner.limits()), tokenizer, nullptr},
+        info_{options, runner.limits(), context_length(runner.limits(), runner.limits().window), tokenizer,
+              nullptr},
         scheduler_(info_.limits, options) {
     if (tokenizer != nullptr) info_.grammars = &grammars_.emplace(*tokenizer, info_.limits.vocab_size);
   }

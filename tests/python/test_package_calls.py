@@ -205,6 +205,8 @@ def test_python_values_reach_the_server(blocking, stub):
 
     assert answer(logit_bias={"65": 100}, max_tokens=3).outputs[0].text == "AAA"
     assert answer(logit_bias={65: 100}, stop="AAA").outputs[0].token_ids == [65] * 3
+    ended = answer(logit_bias={65: 100}, stop_token_sequences=np.full((1, 2), 65), medusa_choices=[(0, 0)])
+    assert (ended.outputs[0].token_ids, ended.outputs[0].text) == ([65] * 2, "")
     assert answer(structured_outputs={"choice": ["é"]}, ignore_eos=False).outputs[0].text == "é"
     assert answer(speculate=False, logit_bias={65: 100}).usage.steps == 24
     assert answer(logit_bias={65: 100}).usage.steps < 24

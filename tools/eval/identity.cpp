@@ -10,13 +10,13 @@ namespace {
 
 constexpr int kWarmUpTokens = 16;
 
-struct Result {
+struct Comparison {
   Update answer;
   bool was_cut = false;
 };
 
 struct Pass {
-  std::vector<Result> results;  // By sample.
+  std::vector<Comparison> results;  // By sample.
   double seconds = 0;
 };
 
@@ -28,7 +28,7 @@ std::string new_salt() {
 
 Pass run_pass(Runner& runner, bool speculate) {
   Service& service = runner.subject().service;
-  Pass pass{std::vector<Result>(runner.samples().size())};
+  Pass pass{std::vector<Comparison>(runner.samples().size())};
   std::string salt = new_salt();
   const auto request_for = [&](size_t sample) {
     const PromptTokens prompt =
@@ -97,7 +97,7 @@ Verdict measure_identity(Runner& runner, bool require_identical) {
       .add("tokens_per_step", on_totals.tokens_per_step())
       .add("completion_tokens", on_totals.completion_tokens)
       .add("concurrency", runner.options().concurrency)
-      .add("truncated", std::ranges::count(on.results, true, &Result::was_cut))
+      .add("truncated", std::ranges::count(on.results, true, &Comparison::was_cut))
       .add("differences", differences);
   runner.report_failures(verdict, require_identical);
   if (require_identical && !differences.empty()) {

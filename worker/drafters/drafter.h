@@ -17,6 +17,9 @@ struct DraftContext {
   Matrix hidden;                       // Of the sampled rows, after the final norm.
   const int32_t* last_rows = nullptr;  // For each segment, the row of `hidden` behind its newest token.
   int nodes = kMaxTreeNodes;           // The most that the next step will verify, with the root.
+  RowBatch batch = {};
+  const Outcome* outcomes = nullptr;  // By sampled row: the token drawn after it, even if it was refused.
+  TreeReach own_trees = {};           // Of the sequences that came with one.
 };
 
 struct DrafterNeeds {
@@ -36,6 +39,9 @@ struct DrafterSetup {
   Collectives& collectives;
   std::vector<float> earlier_chances = {1};  // Of the drafts that it will find.
 
+  Matrix activations(int rows, int cols) const {
+    return workspace.matrix(rows, cols, model.precision().activations);
+  }
   int max_drafts() const { return options.max_draft_len > 0 ? options.max_draft_len : kMaxTreeNodes - 1; }
 };
 
@@ -47,6 +53,8 @@ class Drafter {
   // The estimated chance of each node of its drafts, the root included. The length bounds their size.
   virtual std::vector<float> node_chances() const = 0;
 
+  virtual TreeChoice tree_choice() const { return {}; }
+
   virtual DrafterNeeds needs() const { return {}; }
 
   // Its own state for every cell of the scheduler's pages, which is then shared, copied and compacted with
@@ -56,6 +64,9 @@ class Drafter {
   // Writes that state for a step's rows. It runs after every forward pass, whether or not the step drafts,
   // and may be recorded and replayed with it.
   virtual void follow(const RowBatch& /*batch*/) {}
+
+  // The same after every verification, for state that only accepted tokens need.
+  virtual void follow_accepted(const DraftContext& /*context*/) {}
 
   // Writes Slot::draft for every segment that gained a token. That draft holds what earlier drafters
   // proposed, or just the root. The work is queued on the backend, and must not wait for it.

@@ -6,8 +6,12 @@
 #include <array>
 
 #include "core/errors.h"
+#include "worker/drafters/dflash/dflash_drafter.h"
+#include "worker/drafters/dflash/dflash_layout.h"
 #include "worker/drafters/eagle/eagle_drafter.h"
+#include "worker/drafters/lookahead/lookahead_drafter.h"
 #include "worker/drafters/medusa/medusa_drafter.h"
+#include "worker/drafters/model/model_drafter.h"
 #include "worker/drafters/ngram/ngram_drafter.h"
 #include "worker/drafters/recurrent/recurrent_heads.h"
 
@@ -26,11 +30,30 @@ constexpr std::array kTable{
                  .make = make_recurrent_drafter,
                  .is_described_by = describes_recurrent_heads,
                  .likes_lookups = true},
+    // Before EAGLE-3, whose draft_vocab_size it may share.
+    DrafterEntry{.kind = DrafterKind::DFlash,
+                 .name = "dflash",
+                 .title = "a DFlash drafter",
+                 .make = make_dflash_drafter,
+                 .is_described_by = describes_dflash,
+                 .rows_per_sequence = kMaxStepTokens},
     DrafterEntry{.kind = DrafterKind::Eagle3,
                  .name = "eagle3",
                  .title = "an EAGLE-3 drafter",
                  .make = make_eagle_drafter,
                  .is_described_by = describes_eagle3},
+    DrafterEntry{.kind = DrafterKind::Model,
+                 .name = "model",
+                 .title = "a draft model",
+                 .make = make_model_drafter,
+                 .flag = "--draft-model",
+                 .is_asked_for = [](const WorkerOptions& options) { return !options.draft_model.empty(); }},
+    DrafterEntry{.kind = DrafterKind::Lookahead,
+                 .name = "lookahead",
+                 .title = "lookahead decoding",
+                 .make = make_lookahead_drafter,
+                 .flag = "--lookahead",
+                 .is_asked_for = [](const WorkerOptions& options) { return options.lookahead.has_value(); }},
     DrafterEntry{.kind = DrafterKind::Ngram,
                  .name = "ngram",
                  .title = "n-gram lookup",

@@ -22,6 +22,12 @@ struct DrafterEntry {
   // Optional: whether the config of these heads asks for this drafter.
   bool (*is_described_by)(const std::filesystem::path& heads) = nullptr;
   bool likes_lookups = false;  // Whether `ngram` follows it by default.
+  int rows_per_sequence = 0;   // In a pass that the step's limits do not bound, and that ranks must sum.
+  // For one that reads no heads: the flag that it reads instead, and whether that is given.
+  std::string_view flag = {};
+  bool (*is_asked_for)(const WorkerOptions& options) = nullptr;
+
+  bool reads_heads() const { return !merges && flag.empty(); }
 };
 
 // In the order in which they propose.

@@ -18,7 +18,9 @@ SearchingDrafter::SearchingDrafter(Reach reach, const DrafterSetup& setup)
                setup.workspace, setup.collectives),
       rows_(setup.workspace.array<RowInfo>(static_cast<size_t>(reach_.depth) * level_rows())),
       parent_rows_(setup.workspace.array<int32_t>(static_cast<size_t>(reach_.depth) * level_rows())),
-      searches_(setup.workspace.array<SearchTree>(setup.limits.slot_count)) {}
+      searches_(setup.workspace.array<SearchTree>(setup.limits.slot_count)),
+      slot_count_(setup.limits.slot_count),
+      segments_(setup.workspace.array<SegmentInfo>(static_cast<size_t>(reach_.depth) * slot_count_)) {}
 
 // Only a first guess: the scheduler goes by what is really accepted.
 std::vector<float> SearchingDrafter::node_chances() const {
@@ -52,6 +54,19 @@ void SearchingDrafter::propose(const DraftContext& context) {
     level = next;
   }
   backend_->run({FillSearchedTree{context.table, context.segments, level, max_drafts_}});
+}
+
+RowBatch SearchingDrafter::place_rows(const DraftContext& context, const SearchLevel& level, DraftSight sight,
+                                      KvCell first_cell) {
+  SegmentInfo* segments = segments_ + ptrdiff_t{level.depth} * slot_count_;
+  backend_->run({PlaceDraftRows{.table = context.table,
+                                .segments = context.segments,
+                                .level = level,
+                                .parents = level.depth > 0 ? passes_.back().level.rows : nullptr,
+                                .sight = sight,
+                                .first_cell = first_cell + level.depth * level_rows(),
+                                .placed = segments}});
+  return RowBatch::of_trees(level.rows, segments, level.segment_count, level.rows_each());
 }
 
 void SearchingDrafter::add_children(const DraftContext& context, const SearchLevel& level) {

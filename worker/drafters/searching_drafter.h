@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/shared/search_ops.h"
+#include "kernels/shared/draft_rows.h"
 #include "worker/drafters/drafter.h"
 #include "worker/model/vocab_gather.h"
 
@@ -34,6 +34,12 @@ class SearchingDrafter : public Drafter {
   // Writes this rank's logits for the token after each row. Levels come in order, from the roots down.
   virtual void predict(const DraftContext& context, const SearchLevel& level, const Matrix& logits) = 0;
 
+  // For drafters that attend: completes a level's rows. Their KV goes to the spare_pages() from `first_cell`.
+  RowBatch place_rows(const DraftContext& context, const SearchLevel& level, DraftSight sight,
+                      KvCell first_cell);
+  int spare_pages() const { return pages_for(reach_.depth * level_rows()); }
+
+  const VocabSplit& vocab() const { return vocab_; }
   // The most in one pass.
   int level_rows() const { return logits_.rows; }
   Backend& backend() const { return *backend_; }
@@ -52,6 +58,8 @@ class SearchingDrafter : public Drafter {
   RowInfo* rows_;
   int32_t* parent_rows_;
   SearchTree* searches_;
+  int slot_count_;
+  SegmentInfo* segments_;  // [depth, slot]
   std::vector<Pass> passes_;
 };
 

@@ -22,6 +22,11 @@ struct RowBatch {
   int sampled_count = 0;
   bool rounded = false;  // To sizes that many steps share.
 
+  static RowBatch of_trees(const RowInfo* rows, const SegmentInfo* segments, int count, int rows_each) {
+    const int end = count * rows_each;
+    return {rows, segments, nullptr, {{0, count}, {0, end}, rows_each}, {{count, count}, {end, end}}};
+  }
+
   int row_count() const { return chains.rows.end; }
   int segment_count() const { return chains.segments.end; }
 };

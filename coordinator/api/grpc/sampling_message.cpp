@@ -13,14 +13,15 @@ namespace gorgon::rpc {
 namespace {
 
 using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 using google::protobuf::Reflection;
 using nlohmann::json;
 
 // Reflection's accessors for one type of value.
 template <class Value>
 struct Accessors {
-  Value (Reflection::*get)(const google::protobuf::Message&, const FieldDescriptor*) const;
-  void (Reflection::*set)(google::protobuf::Message*, const FieldDescriptor*, Value) const;
+  Value (Reflection::*get)(const Message&, const FieldDescriptor*) const;
+  void (Reflection::*set)(Message*, const FieldDescriptor*, Value) const;
 };
 
 template <class Action>
@@ -47,18 +48,47 @@ const FieldDescriptor& descriptor_of(const SamplingField& field) {
   return *found;
 }
 
+void check_size(const FieldDescriptor& field, size_t count) {
+  if (count > kMaxJsonValues) refuse(fmt::format("{} has more than {} items", field.name(), kMaxJsonValues));
+}
+
+// In a list of lists, each item is a message whose only field holds the numbers.
+const FieldDescriptor* numbers_of(const FieldDescriptor& lists) { return lists.message_type()->field(0); }
+
+json read_lists(const v1::Sampling& message, const FieldDescriptor& field) {
+  json lists;
+  size_t count = 0;
+  for (const Message& list : v1::Sampling::GetReflection()->GetRepeatedFieldRef<Message>(message, &field)) {
+    const auto numbers = list.GetReflection()->GetRepeatedFieldRef<int32_t>(list, numbers_of(field));
+    count += numbers.size();
+    check_size(field, count);
+    json& copy = lists.emplace_back(json::array());
+    for (const int32_t number : numbers) copy.push_back(number);
+  }
+  return lists;
+}
+
+void write_lists(v1::Sampling& message, const FieldDescriptor& field, const json& lists) {
+  for (const json& numbers : lists) {
+    Message* list = v1::Sampling::GetReflection()->AddMessage(&message, &field);
+    for (const json& number : numbers)
+      list->GetReflection()->AddInt32(list, numbers_of(field), number.get<int>());
+  }
+}
+
 // Null if unset.
 json read_field(const v1::Sampling& message, const FieldDescriptor& field) {
   const Reflection& reflection = *v1::Sampling::GetReflection();
   const size_t count = field.is_repeated() ? reflection.FieldSize(message, &field)
                                            : static_cast<int>(reflection.HasField(message, &field));
-  if (count > kMaxJsonValues) refuse(fmt::format("{} has more than {} items", field.name(), kMaxJsonValues));
+  check_size(field, count);
   json value;
   if (count == 0) return value;
   if (field.number() == v1::Sampling::kLogitBiasFieldNumber) {
     for (const auto& [token, bias] : message.logit_bias()) value[std::to_string(token)] = bias;
     return value;
   }
+  if (field.message_type() != nullptr) return read_lists(message, field);
   with_accessors(field, [&]<class Value>(Accessors<Value> accessors) {
     if (field.is_repeated()) {
       for (const Value& item : reflection.GetRepeatedFieldRef<Value>(message, &field)) value.push_back(item);
@@ -77,6 +107,7 @@ void write_field(v1::Sampling& message, const FieldDescriptor& field, const json
     }
     return;
   }
+  if (field.message_type() != nullptr) return write_lists(message, field, value);
   with_accessors(field, [&]<class Value>(Accessors<Value> accessors) {
     if (field.is_repeated()) {
       const auto list = reflection.GetMutableRepeatedFieldRef<Value>(&message, &field);

@@ -48,7 +48,7 @@ std::string_view meaning_of(std::string_view name) {
 }
 
 template <class Value>
-constexpr DataType kTypeOf = TYPE_STRING;  // Also choices by name, and maps as JSON.
+constexpr DataType kTypeOf = TYPE_STRING;  // Also choices by name, and maps and nested lists as JSON.
 template <>
 constexpr DataType kTypeOf<int> = TYPE_INT32;
 template <>
@@ -61,12 +61,14 @@ template <class Value>
 constexpr DataType kTypeOf<std::optional<Value>> = kTypeOf<Value>;
 template <class Value>
 constexpr DataType kTypeOf<std::vector<Value>> = kTypeOf<Value>;
+template <>
+constexpr DataType kTypeOf<IntLists> = TYPE_STRING;
 
 TensorSpec spec_of(const SamplingField& field) {
   return std::visit(
       [&]<class Value>(Value SamplingParams::* /*member*/) {
         const bool list = std::ranges::range<Value> && !std::is_same_v<Value, std::vector<TokenBias>> &&
-                          !std::is_base_of_v<std::string, Value>;
+                          !std::is_same_v<Value, IntLists> && !std::is_base_of_v<std::string, Value>;
         return TensorSpec{std::string(field.name), kTypeOf<Value>, {list ? -1 : 1}};
       },
       field.member);

@@ -43,6 +43,10 @@ def _wire_value(name: str, value: Any) -> Any:
         return {int(key) if isinstance(key, str) else key: bias for key, bias in dict(value).items()}
     if name == "draft_logits":
         return [logit for row in value for logit in row]
+    if field.message_type is not None:  # Each list is a message's only field.
+        if not (_is_list(value) and all(map(_is_list, value := list(value)))):
+            raise TypeError("must be a list of lists of integers")
+        return [{field.message_type.fields[0].name: list(numbers)} for numbers in value]
     if field.is_repeated:
         return list(value) if _is_list(value) else [value]
     if field.type == field.TYPE_STRING and isinstance(value, bool | Mapping | list | tuple):

@@ -25,6 +25,7 @@ class SamplingParams:
     penalize_prompt: bool | None = None
     logit_bias: Mapping[int, float] | None = None
     bad_words: str | Sequence[str] | None = None
+    bad_token_sequences: Sequence[Sequence[int]] | None = None
     no_repeat_ngram_size: int | None = None
 
     # Stopping
@@ -32,6 +33,7 @@ class SamplingParams:
     min_tokens: int | None = None
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
+    stop_token_sequences: Sequence[Sequence[int]] | None = None
     ignore_eos: bool | None = None
 
     # Text and chats
@@ -60,6 +62,12 @@ class SamplingParams:
     draft_token_ids: Sequence[int] | None = None
     draft_logits: Sequence[Sequence[float]] | None = None  # [draft_token_ids, vocab_size]
     draft_acceptance_threshold: float | None = None
+    medusa_choices: Sequence[Sequence[int]] | None = None
+    medusa_heads_top_k: Sequence[int] | None = None
+
+    # Attention
+    attention_window: int | None = None
+    sink_tokens: int | None = None
 
     # Schemas and tools
     response_format: Mapping[str, Any] | str | None = None

@@ -11,7 +11,8 @@ namespace {
 
 // A value of the field's type that is not its default.
 nlohmann::json other_value(const SamplingField& field) {
-  for (const char* text : {"7", "true", "false", R"({"3": -0.25})", R"("never")", R"("typical")"}) {
+  for (const char* text :
+       {"7", "true", "false", R"({"3": -0.25})", R"("never")", R"("typical")", "[[1, 2], [3]]"}) {
     try {
       SamplingParams params;
       set_sampling_field(params, field, nlohmann::json::parse(text));

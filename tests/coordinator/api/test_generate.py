@@ -94,11 +94,12 @@ def test_a_client_refuses_every_engine_flag(gorgon, server):
 
     choices = {"--drafter": "none", "--device": "cpu", "--dtype": "bf16"}
     choices |= {"--quantize": "fp8", "--kv-dtype": "fp8", "--num-medusa-heads": 2}
-    choices |= {"--exchange": "nccl", "--tool-format": "hermes"}
+    choices |= {"--exchange": "nccl", "--tool-format": "hermes", "--lookahead": "2,2,2"}
+    for_requests_too = ["--medusa-choices", "--attention-window", "--sink-tokens"]
     engine_flags = flags_of("plan").items() & flags_of("generate").items()
     assert {"--heads", "--fixed-tree", *choices} <= dict(engine_flags).keys()
     for flag, placeholder in sorted(engine_flags):
-        if flag in ("--json", "--model", "--log-level", "--log-format"):
+        if flag in ("--json", "--model", "--log-level", "--log-format", *for_requests_too):
             continue
         given = [flag, choices.get(flag, 32)] if placeholder else [flag]
         result = gorgon.run("generate", "--server", server.grpc, "--prompt", "a", *given, expect=2)

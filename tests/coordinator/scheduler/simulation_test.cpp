@@ -24,8 +24,8 @@ StepLimits random_limits(Dice& dice) {
                     .steps_in_flight = dice.between(1, 2),
                     .node_chances = falling_chances(dice.pick({1, 2, 11, 64}))};
   if (dice.one_in(3)) {
-    limits.sink_tokens = dice.pick({0, 4, 17});
-    limits.attention_window = limits.sink_tokens + dice.between(8, 40);
+    limits.window.sinks = dice.pick({0, 4, 17});
+    limits.window.size = limits.window.sinks + dice.between(8, 40);
   }
   return limits;
 }

@@ -22,6 +22,7 @@ class Search {
     std::vector<Verdict> verdicts(kSlots);
     for (int slot = 0; slot < kSlots; ++slot) {
       slots[slot].kv_length = 1 + 12 * slot;
+      slots[slot].window = {30, 4};
       segments[slot].slot = SlotId{slot};
       verdicts[slot].gained = slot == kIdleSlot ? 0 : 1;
     }
@@ -99,8 +100,7 @@ class Search {
                                       .segments = segments_,
                                       .level = level,
                                       .parents = parents,
-                                      .attention_window = 30,
-                                      .sink_tokens = 4,
+                                      .sight = {.first_position = 1},
                                       .first_cell = kCells + level.depth * kSlots * width_,
                                       .placed = placed_}});
   }

@@ -3,10 +3,12 @@
 import torch
 from torch import nn
 from transformers.models.llama import modeling_llama as llama
+from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP
 
 from worker.drafters.searching import count_steps, grow
 
 DEPTH = 7
+NORMS = ["norm_before_residual", "norm_before_fc", "fc_norm", "norm_output"]  # Keys that a config may have.
 
 
 def usual_taps(model):
@@ -29,7 +31,11 @@ class DraftLayer(nn.Module):
         shapes = {"q": (2 * hidden, queries), "k": (2 * hidden, keys), "v": (2 * hidden, keys)}
         shapes["o"] = (queries, hidden)
         self.self_attn = nn.ModuleDict({f"{n}_proj": nn.Linear(*s, bias=False) for n, s in shapes.items()})
-        self.mlp = llama.LlamaMLP(config)
+        self.normed_heads = "qk" if config.model_type == "qwen3" else ""
+        for name in self.normed_heads:
+            self.self_attn[f"{name}_norm"] = llama.LlamaRMSNorm(self.head_dim, config.rms_norm_eps)
+        self.norms_residual = getattr(config, "norm_before_residual", False)
+        self.mlp = Qwen3MLP(config)  # Llama's, without asking for mlp_bias.
         self.hidden_norm, self.input_layernorm, self.post_attention_layernorm = (
             llama.LlamaRMSNorm(hidden, config.rms_norm_eps) for _ in range(3)
         )
@@ -42,6 +48,10 @@ class DraftLayer(nn.Module):
             self.self_attn[f"{name}_proj"](joined).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
             for name in "qkv"
         )
+        if self.normed_heads:
+            query, key = self.self_attn["q_norm"](query), self.self_attn["k_norm"](key)
+        if self.norms_residual:
+            features = self.hidden_norm(features)
         query, key = llama.apply_rotary_pos_emb(query, key, *self.rotary(value, positions[None]))
         past.append((key, value))
         keys, values = (torch.cat(parts, 2) for parts in zip(*past, strict=True))
@@ -58,15 +68,31 @@ class Eagle3(nn.Module):
         self.config = config
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.fc = nn.Linear(3 * model_hidden, config.hidden_size, bias=False)
+        if getattr(config, "norm_before_fc", False):
+            self.input_norm = llama.LlamaRMSNorm(3 * model_hidden, config.rms_norm_eps)
+        if getattr(config, "fc_norm", False):
+            self.fc_norm = nn.ModuleList(
+                llama.LlamaRMSNorm(model_hidden, config.rms_norm_eps) for _ in range(3)
+            )
         self.midlayer = DraftLayer(config)
         self.norm = llama.LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
         self.lm_head = nn.Linear(config.hidden_size, len(real_ids), bias=False)
         self.register_buffer("d2t", real_ids - torch.arange(len(real_ids)))
         self.register_buffer("t2d", torch.isin(torch.arange(config.vocab_size), real_ids))
 
+    def features_of(self, tapped):
+        if hasattr(self, "input_norm"):
+            tapped = self.input_norm(tapped)
+        if hasattr(self, "fc_norm"):
+            tapped = torch.cat(
+                [norm(tap) for norm, tap in zip(self.fc_norm, tapped.chunk(3, -1), strict=True)], -1
+            )
+        return self.fc(tapped)
+
     def forward(self, features, tokens, positions, past, visible):
         state = self.midlayer(features, self.embed_tokens(tokens), positions, past, visible)
-        return state, self.lm_head(self.norm(state))
+        normed = self.norm(state)
+        return normed if getattr(self.config, "norm_output", False) else state, self.lm_head(normed)
 
 
 class Proposal:
@@ -78,7 +104,7 @@ class Proposal:
         self.past, self.states, self.logits = [], {}, {}
         self.key_paths = [()] * self.length
         self.key_positions = list(range(self.length))
-        features = drafter.fc(tapped[: self.length])
+        features = drafter.features_of(tapped[: self.length])
         states, logits = self._run(features, history[1:], self.key_positions, self.key_paths)
         self.states[()], self.logits[()] = states[-1], logits[-1]
 

@@ -1,10 +1,16 @@
 """What the tests of drafters that search have in common. A path is a tuple of drafts."""
 
+import torch
 from safetensors.torch import load_file
 
-from harness.program import Program
+from harness.program import DEVICE, Program
+from worker.made_checkpoints import VOCAB
 
 WIDTH, DRAFTS = 10, 63
+PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
+ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
+TREES = 6 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
+FP32_TOLERANCE = 1e-4
 
 
 def grow(logits_after, real_ids, depth):
@@ -52,3 +58,23 @@ def dump_drafts(build_dir, output, *flags, ranks=None):
 
 def row_errors(logits, exact):
     return (logits - exact).norm(dim=-1) / exact.norm(dim=-1)
+
+
+def assert_logits_match(proposals, pair, depth=7):
+    """`pair` gives PyTorch's logits(history, paths), and in_type() the same at another precision."""
+    assert {"prompt", "after_plain_steps", "prefix_hit", "fork"} < proposals.keys()
+    accepted = [nodes for _, nodes, _, _ in proposals.values()]
+    assert any(0 < len(nodes) < min(nodes[-1], 7) for nodes in accepted if nodes), "no KV had to move"
+
+    rounded = None if DEVICE == "cpu" else pair.in_type(torch.bfloat16)
+    ours, peers = {}, []
+    for name, (history, _, paths, logits) in proposals.items():
+        assert {len(path) for path in paths} == set(range(depth))
+        exact = pair.logits(history, paths)
+        ours[name] = row_errors(logits, exact).median() if rounded else row_errors(logits, exact).max()
+        if rounded:
+            peers.append(row_errors(rounded.logits(history, paths), exact).median())
+    # Where precision is low, the yardstick is how far PyTorch errs at that precision.
+    limit = 2 * max(peers) if rounded else FP32_TOLERANCE
+    print(f"error {max(ours.values()):.2e}, limit {limit:.2e}")
+    assert {name: error for name, error in ours.items() if not error <= limit} == {}

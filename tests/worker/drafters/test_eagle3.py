@@ -13,16 +13,20 @@ import transformers
 from safetensors.torch import save_file
 
 from harness.program import DEVICE, Program, errors_in
-from worker.drafters.eagle3_reference import DEPTH, Eagle3, Proposal, run_model, steps_for, usual_taps
-from worker.drafters.searching import dump_drafts, row_errors
-from worker.made_checkpoints import HIDDEN, LLAMA3_ROPE, SHAPE, VOCAB, edit_config, new_model
+from worker.drafters.eagle3_reference import DEPTH, NORMS, Eagle3, Proposal, run_model, steps_for, usual_taps
+from worker.drafters.searching import (
+    ENGINE,
+    FP32_TOLERANCE,
+    PROMPT,
+    TREES,
+    assert_logits_match,
+    dump_drafts,
+    row_errors,
+)
+from worker.made_checkpoints import HIDDEN, LLAMA3_ROPE, SHAPE, VOCAB, edit_config, new_model, write_json
 from worker.pytorch_reference import cast, randomize
 
-PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
-ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
 FEW_TOKENS = range(5, VOCAB, 28)
-TREES = 6 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
-FP32_TOLERANCE = 1e-4
 
 
 @dataclass
@@ -58,10 +62,10 @@ class Pair:
         return torch.stack([proposal.logits[path] for path in paths])
 
 
-def new_pair(folder, real_ids, model_settings, **drafter_settings):
+def new_pair(folder, real_ids, model_settings, config_class=transformers.LlamaConfig, **drafter_settings):
     model = new_model(num_hidden_layers=8, **model_settings)
     model.save_pretrained(folder / "model")
-    config = transformers.LlamaConfig(**{**SHAPE, "num_hidden_layers": 1, **drafter_settings})
+    config = config_class(**{**SHAPE, "num_hidden_layers": 1, **drafter_settings})
     config.draft_vocab_size = len(real_ids)
     config.save_pretrained(folder / "drafter")
     drafter = cast(randomize(Eagle3(config, HIDDEN, torch.tensor(real_ids))), torch.bfloat16)
@@ -80,6 +84,7 @@ def original(folder, real_ids=range(1, VOCAB, 3)):
     pair.drafter.embed_tokens = pair.model.model.embed_tokens
     torch.save(tensors_of(pair.drafter, ["embed_tokens.weight"]), folder / "drafter/pytorch_model.bin")
     edit_config(folder / "drafter", ["rope_parameters", "head_dim"], architectures=["LlamaForCausalLM"])
+    edit_config(folder / "drafter", num_hidden_layers=40)  # As some have it, from their model's config.
     return pair
 
 
@@ -110,6 +115,31 @@ def model_optimizer(folder):
     return pair
 
 
+def save_as_speculators(pair, **settings):
+    folder, config = pair.folder / "drafter", pair.drafter.config
+    save_file(tensors_of(pair.drafter, layer="layers.0"), folder / "model.safetensors")
+    layer = config.to_diff_dict()
+    top = {key: layer.pop(key) for key in ["draft_vocab_size", *NORMS] if key in layer}
+    document = {"speculators_model_type": "eagle3", "transformer_layer_config": layer, **top, **settings}
+    write_json(folder / "config.json", document)
+    return pair
+
+
+def speculators(folder):
+    """Its heads are twice as wide as the model's."""
+    norms = {"norm_before_residual": True, "norm_before_fc": True}
+    return save_as_speculators(new_pair(folder, range(1, VOCAB, 3), {}, head_dim=128, **norms))
+
+
+def eagle_3_1(folder):
+    """With Qwen3's layer and a window. It names the layers whose inputs it taps."""
+    window = {"use_sliding_window": True, "sliding_window": 24, "layer_types": ["sliding_attention"]}
+    norms = {"fc_norm": True, "norm_output": True}
+    pair = new_pair(folder, range(VOCAB), {}, transformers.Qwen3Config, head_dim=64, **window, **norms)
+    pair.taps, pair.window = [1, 3, 7], 24
+    return save_as_speculators(pair, eagle_aux_hidden_state_layer_ids=pair.taps)
+
+
 @pytest.fixture(scope="module")
 def pair_of(tmp_path_factory):
     @functools.cache
@@ -126,28 +156,13 @@ def dump(build_dir, pair, output, *flags, ranks=None):
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
-@pytest.mark.parametrize("writer", [original, narrow, model_optimizer])
+@pytest.mark.parametrize("writer", [original, narrow, model_optimizer, speculators, eagle_3_1])
 def test_logits_at_every_depth(build_dir, pair_of, tmp_path, writer, ranks):
     pair = pair_of(writer)
     proposals = dump(build_dir, pair, tmp_path / "drafts", ranks=ranks)
-    assert {"prompt", "after_plain_steps", "prefix_hit", "fork"} < proposals.keys()
-    accepted = [nodes for _, nodes, _, _ in proposals.values()]
-    assert any(1 < len(nodes) < min(nodes[-1], DEPTH) for nodes in accepted if nodes), "no KV had to move"
-
-    rounded = None if DEVICE == "cpu" else pair.in_type(torch.bfloat16)
-    ours, peers = {}, []
-    for name, (history, _, paths, logits) in proposals.items():
-        assert {len(path) for path in paths} == set(range(DEPTH))
-        exact = pair.logits(history, paths)
-        ours[name] = row_errors(logits, exact).median() if rounded else row_errors(logits, exact).max()
-        if rounded:
-            peers.append(row_errors(rounded.logits(history, paths), exact).median())
-        else:
-            assert set(paths) == pair.expanded(history)
-    # Where precision is low, the yardstick is how far PyTorch errs at that precision.
-    limit = 2 * max(peers) if rounded else FP32_TOLERANCE
-    print(f"{writer.__name__}: error {max(ours.values()):.2e}, limit {limit:.2e}")
-    assert {name: error for name, error in ours.items() if not error <= limit} == {}
+    assert_logits_match(proposals, pair)
+    if DEVICE == "cpu":
+        assert all(set(paths) == pair.expanded(history) for history, _, paths, _ in proposals.values())
 
 
 def test_fp8_stays_near(build_dir, pair_of, tmp_path):
@@ -187,8 +202,8 @@ def test_the_engine_takes_as_many_steps_as_predicted(gorgon, pair_of):
         ({"eagle_config": {"eagle_aux_hidden_state_layer_ids": [1, 15, 28]}}, "made for another model"),
         ({"draft_vocab_size": 90}, "lm_head.weight"),
         ({"draft_vocab_size": None}, "describes no EAGLE-3 drafter"),
-        ({"num_hidden_layers": 2}, "must be 1"),
-        ({"norm_before_residual": True}, "not supported"),
+        ({"speculators_model_type": "peagle"}, "eagle3, dflash and dspark are supported"),
+        ({"fc_norm": True, "norm_before_fc": True}, "excludes norm_before_fc"),
     ],
 )
 def test_a_drafter_that_does_not_fit_is_refused(build_dir, pair_of, tmp_path, changes, complaint):

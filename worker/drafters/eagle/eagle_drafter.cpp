@@ -5,6 +5,7 @@
 
 #include "core/errors.h"
 #include "kernels/shared/ops.h"
+#include "worker/drafters/draft_layers.h"
 
 namespace gorgon {
 namespace {
@@ -23,25 +24,20 @@ EagleDrafter::EagleDrafter(const EagleWeights& weights, const DrafterSetup& setu
                         .accuracies = {0.7F, 0.1F, 0.04F, 0.02F, 0.01F}},
                        setup),
       weights_(weights),
-      limits_(setup.limits),
-      max_rows_(std::max(limits_.max_rows, level_rows())),
+      max_rows_(std::max(setup.limits.max_rows, level_rows())),
       decoder_(weights.config, weights.shard, setup.model.precision().activations, max_rows_,
                setup.positions + kMaxDraftDepth, setup.workspace, setup.collectives),
-      tapped_(setup.workspace.matrix(limits_.max_rows, weights.fc.cols, setup.model.precision().activations)),
-      new_features_(setup.workspace.matrix(limits_.max_rows, weights.feature_columns.size(), tapped_.dtype)),
+      tapped_(setup.workspace.matrix(setup.limits.max_rows, weights.fc.cols,
+                                     setup.model.precision().activations)),
+      new_features_(
+          setup.workspace.matrix(setup.limits.max_rows, weights.feature_columns.size(), tapped_.dtype)),
       joined_(max_rows_, 2 * weights.config.hidden_size, tapped_.dtype, setup.workspace),
-      segments_(setup.workspace.array<SegmentInfo>(static_cast<size_t>(kMaxDraftDepth) * limits_.slot_count)),
       same_rows_(setup.workspace.copy_of(counting(max_rows_))) {}
 
 DrafterNeeds EagleDrafter::needs() const {
   const size_t kv_bytes = KvCache::page_bytes(weights_.config, weights_.shard, tapped_.dtype);
   const size_t feature_bytes = size_t{kPageTokens} * new_features_.cols * size_of(tapped_.dtype);
-  DrafterNeeds needs{{}, kv_bytes + feature_bytes, spare_pages() * kv_bytes};
-  const int width = tapped_.cols / EagleWeights::kTaps;
-  for (int tap = 0; tap < EagleWeights::kTaps && width > 0; ++tap)
-    needs.taps.push_back(
-        {weights_.tapped_layers.at(tap), columns(tapped_, {tap * width, (tap + 1) * width})});
-  return needs;
+  return {taps_into(tapped_, weights_.tapped_layers), kv_bytes + feature_bytes, spare_pages() * kv_bytes};
 }
 
 std::vector<KvWords> EagleDrafter::allocate_pages(int pages, Arena& arena) {
@@ -59,7 +55,11 @@ std::vector<KvWords> EagleDrafter::allocate_pages(int pages, Arena& arena) {
 void EagleDrafter::follow(const RowBatch& batch) {
   const Matrix features = new_features_.first(batch.row_count());
   if (features.cols > 0) {
-    backend().linear(tapped_.first(features.rows), weights_.fc, features);
+    const Matrix tapped = tapped_.first(features.rows);
+    if (weights_.tap_norm != nullptr)
+      backend().run(
+          {NormColumns{tapped, weights_.tap_norm_width, weights_.tap_norm, weights_.config.norm_epsilon}});
+    backend().linear(tapped, weights_.fc, features);
     backend().run({StoreFeatures{batch.rows, features, features_}});
   }
   load_features(batch);
@@ -67,14 +67,13 @@ void EagleDrafter::follow(const RowBatch& batch) {
 }
 
 void EagleDrafter::predict(const DraftContext& context, const SearchLevel& level, const Matrix& logits) {
-  const RowBatch batch = place_rows(context, level);
+  const RowBatch batch =
+      place_rows(context, level, {.first_position = 1, .window = weights_.window}, first_spare_cell_);
   const int rows = level.row_count();
   if (level.depth == 0) {
     load_features(batch);
   } else {
-    // The parent's output stands in for the feature that the model has not computed.
-    backend().convert(decoder_.residual(passes().back().level.row_count()), decoder_.delta(rows),
-                      level.parent_rows);
+    load_parents(level);
   }
   decoder_.attention_block(weights_.layer, join_embeddings(batch), batch, cache_->layer(0));
   decoder_.mlp_block(weights_.layer, rows);
@@ -83,21 +82,16 @@ void EagleDrafter::predict(const DraftContext& context, const SearchLevel& level
   backend().linear(normed, weights_.lm_head, logits);
 }
 
-RowBatch EagleDrafter::place_rows(const DraftContext& context, const SearchLevel& level) {
-  SegmentInfo* segments = segments_ + ptrdiff_t{level.depth} * limits_.slot_count;
-  backend().run({PlaceDraftRows{.table = context.table,
-                                .segments = context.segments,
-                                .level = level,
-                                .parents = level.depth > 0 ? passes().back().level.rows : nullptr,
-                                .attention_window = limits_.attention_window,
-                                .sink_tokens = limits_.sink_tokens,
-                                .first_cell = first_spare_cell_ + level.depth * level_rows(),
-                                .placed = segments}});
-  const int rows = level.row_count();
-  return {.rows = level.rows,
-          .segments = segments,
-          .trees = {{0, level.segment_count}, {0, rows}, level.rows_each()},
-          .chains = {{level.segment_count, level.segment_count}, {rows, rows}}};
+// Into the decoder's delta. A parent's output stands in for the feature that the model has not computed.
+void EagleDrafter::load_parents(const SearchLevel& level) {
+  const Matrix outputs = decoder_.delta(level.row_count());
+  backend().convert(decoder_.residual(passes().back().level.row_count()), outputs, level.parent_rows);
+  if (!weights_.norms_output) return;
+  NormArgs norm =
+      decoder_.norm_args(weights_.final_norm, columns(joined_.plain(outputs.rows), {0, outputs.cols}));
+  norm.starts_residual = true;
+  backend().add_norm(norm);
+  backend().convert(norm.out, outputs, nullptr);
 }
 
 // Into the decoder's delta.
@@ -114,6 +108,7 @@ Matrix EagleDrafter::join_embeddings(const RowBatch& batch) {
   NormArgs norm = decoder_.norm_args(weights_.hidden_norm, columns(joined, {hidden, 2 * hidden}));
   norm.starts_residual = true;
   backend().add_norm(norm);
+  if (weights_.norms_residual) backend().convert(norm.out, norm.residual, nullptr);
 
   decoder_.embed(weights_.embedding, batch);
   norm.weight = weights_.layer.attention_norm;

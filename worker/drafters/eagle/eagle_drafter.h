@@ -21,20 +21,17 @@ class EagleDrafter : public SearchingDrafter {
 
  private:
   void predict(const DraftContext& context, const SearchLevel& level, const Matrix& logits) override;
-  int spare_pages() const { return ceil_div(kMaxDraftDepth * level_rows(), kPageTokens); }
-  RowBatch place_rows(const DraftContext& context, const SearchLevel& level);
+  void load_parents(const SearchLevel& level);
   void load_features(const RowBatch& batch);
   Matrix join_embeddings(const RowBatch& batch);
 
   EagleWeights weights_;
-  StepLimits limits_;
   int max_rows_;  // In a pass or a step.
 
   Decoder decoder_;
   Matrix tapped_;
   Matrix new_features_;
   ProductInput joined_;
-  SegmentInfo* segments_;
   const int32_t* same_rows_;
 
   std::unique_ptr<KvCache> cache_;

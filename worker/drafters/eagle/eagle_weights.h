@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
+#include <vector>
 
 #include "worker/model/model.h"
 
@@ -13,7 +13,12 @@ struct EagleWeights {
 
   ModelConfig config;  // Of its one layer, which need not be shaped like the model's.
   Shard shard;
-  std::array<int, kTaps> tapped_layers{};
+  std::vector<int> tapped_layers;
+  int window = 0;                   // Of its attention. 0: none.
+  bool norms_residual = false;      // The residual starts from the normed feature.
+  bool norms_output = false;        // Deeper passes read the normed output.
+  const float* tap_norm = nullptr;  // Optional, before fc: over runs of `tap_norm_width` columns.
+  int tap_norm_width = 0;
   Range feature_columns;  // This rank's; may be empty.
   Matrix fc;              // [feature columns, kTaps * the model's hidden]; never FP8.
   Matrix embedding;

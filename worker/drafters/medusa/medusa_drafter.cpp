@@ -11,14 +11,9 @@ namespace gorgon {
 namespace {
 
 constexpr int kRandomHeads = 4;
+constexpr int kRequestedRanks = 16;  // Published trees take at most 10 tokens from a head.
 
 Range part_of(int index, int size) { return {index * size, (index + 1) * size}; }
-
-int heads_for(std::span<const TreeNode> nodes) { return std::ranges::max(nodes, {}, &TreeNode::depth).depth; }
-
-int ranks_for(std::span<const TreeNode> nodes) {
-  return std::ranges::max(nodes, {}, &TreeNode::rank).rank + 1;
-}
 
 MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
   if (!options.heads.empty()) {
@@ -33,14 +28,9 @@ MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, A
 
 // The stored tree was made for all heads, so it loses its deep nodes if fewer are used.
 MedusaTree without_nodes_below(const MedusaTree& tree, int depth) {
-  MedusaTree kept;
-  std::vector<int> places;
-  for (TreeNode node : tree) {
-    places.push_back(static_cast<int>(kept.size()));
-    if (node.depth > 0) node.parent = places[node.parent];
-    if (node.depth <= depth) kept.push_back(node);
-  }
-  return kept;
+  std::vector<int> top_k(depth, kMaxTreeNodes);
+  top_k.push_back(0);
+  return pruned(tree, top_k);
 }
 
 MedusaTree medusa_tree(const WorkerOptions& options, int heads, int drafts) {
@@ -65,17 +55,17 @@ MedusaDrafter::MedusaDrafter(MedusaWeights weights, MedusaTree tree, const Model
                              Arena& arena, Collectives& collectives)
     : weights_(std::move(weights)),
       tree_(std::move(tree)),
+      widest_{std::min(weights_.heads, kMaxDraftDepth), std::max(reach_of(tree_).ranks, kRequestedRanks)},
       backend_(&arena.backend()),
       parts_(collectives.size()),
       vocab_(weights_.draft_vocab_size, collectives),
       nodes_(arena.copy_of(tree_)),
       hidden_(arena.matrix(max_sequences, model.config().hidden_size, model.precision().activations)),
-      input_(heads_for(tree_) * max_sequences, hidden_.cols, hidden_.dtype, arena),
-      product_(arena.matrix(max_sequences, heads_for(tree_) * hidden_.cols, hidden_.dtype)),
-      states_(arena.matrix(heads_for(tree_) * max_sequences, hidden_.cols, hidden_.dtype)),
-      logits_(vocab_.allocate_logits(heads_for(tree_) * max_sequences, arena)),
-      candidates_(static_cast<size_t>(logits_.rows) * vocab_.tiles() * ranks_for(tree_), arena, collectives) {
-}
+      input_(widest_.heads * max_sequences, hidden_.cols, hidden_.dtype, arena),
+      product_(arena.matrix(max_sequences, widest_.heads * hidden_.cols, hidden_.dtype)),
+      states_(arena.matrix(widest_.heads * max_sequences, hidden_.cols, hidden_.dtype)),
+      logits_(vocab_.allocate_logits(widest_.heads * max_sequences, arena)),
+      candidates_(static_cast<size_t>(logits_.rows) * vocab_.tiles() * widest_.ranks, arena, collectives) {}
 
 std::vector<float> MedusaDrafter::node_chances() const {
   std::vector<float> chances(tree_.size());
@@ -85,8 +75,9 @@ std::vector<float> MedusaDrafter::node_chances() const {
 
 void MedusaDrafter::propose(const DraftContext& context) {
   const auto nodes = std::span(tree_).first(std::min<size_t>(context.nodes, tree_.size()));
-  const int heads = heads_for(nodes);
-  const int ranks = ranks_for(nodes);
+  TreeReach reach = reach_of(nodes);
+  reach.cover(context.own_trees);
+  const auto [heads, ranks] = reach;
   const Matrix hidden = hidden_.first(context.segment_count);
   backend_->convert(context.hidden, hidden, context.last_rows);
   latest_logits_ = project(run_blocks(hidden, heads), heads);
@@ -109,7 +100,8 @@ void MedusaDrafter::propose(const DraftContext& context) {
                       .k = ranks,
                       .token_map = weights_.token_map,
                       .nodes = nodes_,
-                      .node_count = static_cast<int>(nodes.size())}});
+                      .node_count = static_cast<int>(nodes.size()),
+                      .most_nodes = context.nodes}});
 }
 
 Matrix MedusaDrafter::run_blocks(const Matrix& hidden, int heads) {

@@ -16,6 +16,7 @@ class MedusaDrafter : public Drafter {
                 Collectives& collectives);
 
   std::vector<float> node_chances() const override;
+  TreeChoice tree_choice() const override { return {widest_, tree_}; }
   void propose(const DraftContext& context) override;
 
   // This rank's share of the latest proposal's logits: [heads that it used * sequences, vocabulary].
@@ -28,6 +29,7 @@ class MedusaDrafter : public Drafter {
 
   MedusaWeights weights_;
   MedusaTree tree_;
+  TreeReach widest_;  // That its buffers hold.
   Backend* backend_;
   int parts_;
   VocabSplit vocab_;

@@ -37,10 +37,6 @@ Matrix folded_lm_head(const GatedWeights& weights, const DrafterSetup& setup) {
   return fold(setup.model.lm_head(), Rows::AsStored, transposed, setup);
 }
 
-Matrix activations(const DrafterSetup& setup, int rows, int cols) {
-  return setup.workspace.matrix(rows, cols, setup.model.precision().activations);
-}
-
 }  // namespace
 
 GatedDrafter::GatedDrafter(const GatedWeights& weights, const DrafterSetup& setup)
@@ -55,18 +51,18 @@ GatedDrafter::GatedDrafter(const GatedWeights& weights, const DrafterSetup& setu
       first_token_(setup.model.shard().vocab.begin),
       embedding_(fold(setup.model.embedding(), Rows::Normed, weights.token_proj, setup)),
       lm_head_(folded_lm_head(weights, setup)),
-      hidden_(activations(setup, setup.limits.slot_count, setup.model.config().hidden_size)),
+      hidden_(setup.activations(setup.limits.slot_count, setup.model.config().hidden_size)),
       hidden_norm_(hidden_.rows, hidden_.cols, setup.workspace),
-      normed_hidden_(activations(setup, hidden_.rows, hidden_.cols)),
-      from_hidden_(activations(setup, hidden_.rows, weights.shape.width)),
+      normed_hidden_(setup.activations(hidden_.rows, hidden_.cols)),
+      from_hidden_(setup.activations(hidden_.rows, weights.shape.width)),
       summed_(summed_matrix(level_rows(), hidden_.cols, hidden_.dtype, setup.workspace, setup.collectives)),
       from_token_(columns(summed_, {0, weights.shape.width})),
-      from_state_(activations(setup, level_rows(), weights.shape.width)),
+      from_state_(setup.activations(level_rows(), weights.shape.width)),
       norm_(level_rows(), weights.shape.width, setup.workspace),
-      delta_(activations(setup, level_rows(), weights.shape.width)),
-      normed_(activations(setup, level_rows(), weights.shape.width)),
-      gate_up_(activations(setup, level_rows(), 2 * weights.shape.channels())),
-      gated_(activations(setup, level_rows(), weights.shape.channels())) {}
+      delta_(setup.activations(level_rows(), weights.shape.width)),
+      normed_(setup.activations(level_rows(), weights.shape.width)),
+      gate_up_(setup.activations(level_rows(), 2 * weights.shape.channels())),
+      gated_(setup.activations(level_rows(), weights.shape.channels())) {}
 
 Matrix GatedDrafter::read_hidden_states(const DraftContext& context) {
   const Matrix hidden = hidden_.first(context.segment_count);

@@ -22,10 +22,6 @@ std::string spelling(const Checkpoint* names, std::initializer_list<std::string>
   return *prefixes.begin();
 }
 
-Matrix activations(const DrafterSetup& setup, int rows, int cols) {
-  return setup.workspace.matrix(rows, cols, setup.model.precision().activations);
-}
-
 }  // namespace
 
 ReDrafterWeights gather_redrafter(WeightSource& source, const JsonField& config, const Checkpoint* names,
@@ -70,13 +66,13 @@ ReDrafter::ReDrafter(const ReDrafterWeights& weights, const DrafterSetup& setup)
                        setup),
       weights_(weights),
       model_(&setup.model),
-      hidden_(activations(setup, setup.limits.slot_count, model_->config().hidden_size)),
+      hidden_(setup.activations(setup.limits.slot_count, model_->config().hidden_size)),
       embedded_(summed_matrix(level_rows(), hidden_.cols, hidden_.dtype, setup.workspace, setup.collectives)),
-      from_token_(activations(setup, level_rows(), hidden_.cols)),
-      from_state_(activations(setup, level_rows(), hidden_.cols)),
-      joined_(activations(setup, level_rows(), 2 * hidden_.cols)),
-      exit_(activations(setup, level_rows(), weights.lm_head.cols)),
-      product_(activations(setup, level_rows(), weights.lm_head.cols)) {}
+      from_token_(setup.activations(level_rows(), hidden_.cols)),
+      from_state_(setup.activations(level_rows(), hidden_.cols)),
+      joined_(setup.activations(level_rows(), 2 * hidden_.cols)),
+      exit_(setup.activations(level_rows(), weights.lm_head.cols)),
+      product_(setup.activations(level_rows(), weights.lm_head.cols)) {}
 
 void ReDrafter::predict(const DraftContext& context, const SearchLevel& level, const Matrix& logits) {
   if (level.depth == 0)

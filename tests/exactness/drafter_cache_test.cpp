@@ -7,7 +7,7 @@
 #include "tests/harness/dice.h"
 #include "worker/drafters/drafter.h"
 
-// A wrong entry in EAGLE-3's cache would cost speed, but change no answer. So this looks at its drafts.
+// A wrong entry in a drafter's cache would cost speed, but change no answer. So this looks at its drafts.
 namespace gorgon {
 namespace {
 
@@ -37,8 +37,8 @@ class Onlooker : public Drafter {
   Drafts* drafts_;
 };
 
-RigOptions watched(Drafts& drafts, int window) {
-  RigOptions options = drafting_with(DrafterKind::Eagle3, 7);
+RigOptions watched(DrafterKind kind, Drafts& drafts, int window) {
+  RigOptions options = drafting_with(kind, 7);
   options.worker.max_seq_len = 96;
   options.worker.max_batch_size = 4;  // Few enough for the whole search.
   options.worker.max_step_rows = 64;
@@ -69,15 +69,17 @@ void run_under_load(RigOptions options) {
   EXPECT_TRUE(rig.stats().preemptions > 0 || options.worker.attention_window > 0);
 }
 
-TEST(EagleCache, DraftsDependOnTheHistoryAlone) {
+using DrafterCache = testing::TestWithParam<DrafterKind>;
+
+TEST_P(DrafterCache, DraftsDependOnTheHistoryAlone) {
   if (tests_on_gpu()) GTEST_SKIP() << "The onlooker reads host memory";
   for (const int window : {0, 40}) {
     Drafts loaded;
-    run_under_load(watched(loaded, window));
+    run_under_load(watched(GetParam(), loaded, window));
     ASSERT_GT(loaded.size(), 100);
 
     Drafts fresh;
-    RigOptions alone = watched(fresh, window);
+    RigOptions alone = watched(GetParam(), fresh, window);
     alone.engine.prefix_cache = false;
     Rig rig(alone);
     for (const auto& [history, nodes] : loaded) {
@@ -92,6 +94,9 @@ TEST(EagleCache, DraftsDependOnTheHistoryAlone) {
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Drafters, DrafterCache,
+                         testing::Values(DrafterKind::Eagle3, DrafterKind::DFlash, DrafterKind::Model));
 
 }  // namespace
 }  // namespace gorgon
