@@ -14,7 +14,15 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from benchmarks.eagle3_acceptance import LENGTH, Conversation, compare, read_conversations, verdict
+from benchmarks.eagle3_acceptance import (
+    LENGTH,
+    Conversation,
+    compare,
+    fit,
+    read_conversations,
+    run_conversations,
+    verdict,
+)
 from worker.drafters.dflash_reference import MOST_ROWS, DFlash, steps_for
 from worker.drafters.eagle3_reference import run_model, usual_taps
 from worker.drafters.searching import count_steps, grow
@@ -35,32 +43,19 @@ def new_drafter(model: torch.nn.Module, tokens: torch.Tensor) -> DFlash:
 
 
 def train(model: torch.nn.Module, conversations: list[Conversation], steps: int) -> DFlash:
-    tokens = torch.tensor([(row["prompt_token_ids"] + row["token_ids"])[:LENGTH] for row in conversations])
-    parts = [run_model(model, part, usual_taps(model)) for part in tokens.split(16)]
-    tapped, hidden = (torch.cat(states) for states in zip(*parts, strict=True))
+    tokens, tapped, hidden = run_conversations(model, conversations)
     drafter = new_drafter(model, tokens)
     model_head = model.lm_head.weight[drafter.real_ids]
-    # A few features are far larger than the rest. Training sees them scaled, and fc takes the scale in.
-    scale = tapped[:64].abs().flatten(0, 1).median(0).values.reciprocal()
     emphasis = torch.exp(-torch.arange(BLOCK - 1) / 4)
 
-    trained = [parameter for parameter in drafter.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, betas=(0.9, 0.95), fused=True)
-    for step in range(steps):
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
+    def next_loss(scale: torch.Tensor) -> torch.Tensor:
         row = torch.randint(len(tokens), []).item()
         roots = torch.randint(len(conversations[row]["prompt_token_ids"]), LENGTH - BLOCK, [BLOCKS])
         wanted = (hidden[row, roots[:, None] + torch.arange(BLOCK - 1)] @ model_head.T).softmax(-1)
         logprobs = drafter(tapped[row] * scale, tokens[row], roots).log_softmax(-1)
-        loss = (-(wanted * logprobs).sum(-1) @ emphasis).mean() / emphasis.sum()
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1)
-        optimizer.step()
-    print(f"loss {loss.item():.2f} after {steps} steps", file=sys.stderr)
-    drafter.fc.weight.data *= scale
-    for parameter in trained:
-        parameter.data = parameter.data.bfloat16().float()
+        return (-(wanted * logprobs).sum(-1) @ emphasis).mean() / emphasis.sum()
+
+    fit(drafter, tapped, steps, LEARNING_RATE, next_loss)
     return drafter
 
 

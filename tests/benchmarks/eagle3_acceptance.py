@@ -64,24 +64,23 @@ def loss_of(
     return sum(losses)
 
 
-def train(model: torch.nn.Module, conversations: list[Conversation], steps: int) -> Eagle3:
+def run_conversations(model: torch.nn.Module, conversations: list[Conversation]) -> tuple[torch.Tensor, ...]:
+    """Their tokens, tapped states and final states."""
     rows = [(row["prompt_token_ids"] + row["token_ids"])[:LENGTH] for row in conversations]
-    tokens = torch.tensor(rows, device=DEVICE)
+    tokens = torch.tensor(rows, device=model.device)
     parts = [run_model(model, part, usual_taps(model)) for part in tokens.split(8 * BATCH)]
-    tapped, hidden = (torch.cat(states) for states in zip(*parts, strict=True))
-    drafter = new_drafter(model, tokens)
-    model_head = model.lm_head.weight[drafter.t2d]
+    return tokens, *(torch.cat(states) for states in zip(*parts, strict=True))
+
+
+def fit(drafter: torch.nn.Module, tapped: torch.Tensor, steps: int, rate: float, next_loss: Callable) -> None:
+    """`next_loss` draws a batch, and takes the factors for its tapped states."""
     # A few features are far larger than the rest. Training sees them scaled, and fc takes the scale in.
     scale = tapped[:64].float().abs().flatten(0, 1).median(0).values.reciprocal()
-
     trained = [parameter for parameter in drafter.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, betas=(0.9, 0.95), fused=True)
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
-        picked = torch.randint(len(tokens), [BATCH], device=DEVICE)
-        wanted = (hidden[picked] @ model_head.T).float().softmax(-1)
-        with torch.autocast(DEVICE, enabled=GPU, dtype=torch.bfloat16):
-            loss = loss_of(drafter, tokens[picked], tapped[picked] * scale, wanted)
+        optimizer.param_groups[0]["lr"] = rate * min((step + 1) / 20, 1 - step / steps)
+        loss = next_loss(scale)
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
@@ -89,7 +88,21 @@ def train(model: torch.nn.Module, conversations: list[Conversation], steps: int)
     print(f"loss {loss.item():.2f} after {steps} steps", file=sys.stderr)
     drafter.fc.weight.data *= scale
     for parameter in trained:
-        parameter.data = parameter.data.bfloat16().to(DTYPE)
+        parameter.data = parameter.data.bfloat16().to(tapped.dtype)
+
+
+def train(model: torch.nn.Module, conversations: list[Conversation], steps: int) -> Eagle3:
+    tokens, tapped, hidden = run_conversations(model, conversations)
+    drafter = new_drafter(model, tokens)
+    model_head = model.lm_head.weight[drafter.t2d]
+
+    def next_loss(scale: torch.Tensor) -> torch.Tensor:
+        picked = torch.randint(len(tokens), [BATCH], device=DEVICE)
+        wanted = (hidden[picked] @ model_head.T).float().softmax(-1)
+        with torch.autocast(DEVICE, enabled=GPU, dtype=torch.bfloat16):
+            return loss_of(drafter, tokens[picked], tapped[picked] * scale, wanted)
+
+    fit(drafter, tapped, steps, LEARNING_RATE, next_loss)
     return drafter
 
 

@@ -56,6 +56,13 @@ def dump_drafts(build_dir, output, *flags, ranks=None):
     }
 
 
+def planned_bytes(gorgon, model, heads):
+    """What the drafter adds to the weights, and to each token of the KV cache."""
+    plain = gorgon.json("plan", "--model", model, "--drafter", "none")
+    drafting = gorgon.json("plan", "--model", model, "--heads", heads)
+    return [drafting[key] - plain[key] for key in ("weight_bytes", "kv_bytes_per_token")]
+
+
 def row_errors(logits, exact):
     return (logits - exact).norm(dim=-1) / exact.norm(dim=-1)
 
@@ -64,7 +71,7 @@ def assert_logits_match(proposals, pair, depth=7):
     """`pair` gives PyTorch's logits(history, paths), and in_type() the same at another precision."""
     assert {"prompt", "after_plain_steps", "prefix_hit", "fork"} < proposals.keys()
     accepted = [nodes for _, nodes, _, _ in proposals.values()]
-    assert any(0 < len(nodes) < min(nodes[-1], 7) for nodes in accepted if nodes), "no KV had to move"
+    assert any(1 < len(nodes) < min(nodes[-1], 7) for nodes in accepted if nodes), "no KV had to move"
 
     rounded = None if DEVICE == "cpu" else pair.in_type(torch.bfloat16)
     ours, peers = {}, []

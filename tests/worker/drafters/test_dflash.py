@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from harness.program import DEVICE, errors_in
 from worker.drafters.dflash_reference import DFlash, Sight, steps_for
 from worker.drafters.eagle3_reference import run_model
-from worker.drafters.searching import ENGINE, PROMPT, TREES, assert_logits_match, dump_drafts
+from worker.drafters.searching import ENGINE, PROMPT, TREES, assert_logits_match, dump_drafts, planned_bytes
 from worker.made_checkpoints import SHAPE, VOCAB, edit_config, new_model, write_json
 from worker.pytorch_reference import cast, randomize
 
@@ -176,12 +176,8 @@ def test_a_drafter_that_does_not_fit_is_refused(gorgon, pair_of, tmp_path, chang
 
 def test_plan_counts_the_drafter(gorgon, pair_of):
     pair = pair_of(speculators_dspark)
-    model = ["plan", "--model", pair.folder / "model"]
-    plain, drafting = (
-        gorgon.json(*model, "--drafter", "none"),
-        gorgon.json(*model, "--heads", pair.folder / "drafter"),
-    )
+    weight_bytes, token_bytes = planned_bytes(gorgon, pair.folder / "model", pair.folder / "drafter")
     parameters = sum(parameter.numel() for parameter in pair.drafter.parameters())
-    assert drafting["weight_bytes"] - plain["weight_bytes"] == pytest.approx(2 * parameters, rel=0.05)
+    assert weight_bytes == pytest.approx(2 * parameters, rel=0.05)
     # A key and a value for two heads in each of two layers.
-    assert drafting["kv_bytes_per_token"] - plain["kv_bytes_per_token"] == 2 * (2 * 2 * 2 * 64)
+    assert token_bytes == 2 * (2 * 2 * 2 * 64)

@@ -21,6 +21,7 @@ from worker.drafters.searching import (
     TREES,
     assert_logits_match,
     dump_drafts,
+    planned_bytes,
     row_errors,
 )
 from worker.made_checkpoints import HIDDEN, LLAMA3_ROPE, SHAPE, VOCAB, edit_config, new_model, write_json
@@ -226,12 +227,8 @@ def test_a_drafter_that_does_not_fit_is_refused(build_dir, pair_of, tmp_path, ch
 
 def test_plan_counts_the_drafter(gorgon, pair_of):
     pair = pair_of(narrow)
-    model = ["plan", "--model", pair.folder / "model"]
-    plain, drafting = (
-        gorgon.json(*model, "--drafter", "none"),
-        gorgon.json(*model, "--heads", pair.folder / "drafter"),
-    )
+    weight_bytes, token_bytes = planned_bytes(gorgon, pair.folder / "model", pair.folder / "drafter")
     parameters = sum(parameter.numel() for parameter in pair.drafter.parameters())
-    assert drafting["weight_bytes"] - plain["weight_bytes"] == pytest.approx(2 * parameters, rel=0.05)
+    assert weight_bytes == pytest.approx(2 * parameters, rel=0.05)
     # A key and a value for each of three heads, and a feature.
-    assert drafting["kv_bytes_per_token"] - plain["kv_bytes_per_token"] == 2 * (2 * 3 * 64 + 192)
+    assert token_bytes == 2 * (2 * 3 * 64 + 192)

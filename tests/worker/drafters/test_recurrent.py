@@ -8,12 +8,10 @@ from safetensors.torch import save_file
 
 from harness.program import DEVICE, errors_in
 from worker.drafters.recurrent_reference import GatedHeads, Proposal, ReDrafter
-from worker.drafters.searching import dump_drafts, grow, row_errors
+from worker.drafters.searching import ENGINE, PROMPT, dump_drafts, grow, planned_bytes, row_errors
 from worker.made_checkpoints import HIDDEN, VOCAB, edit_config, new_model, write_json
 from worker.pytorch_reference import cast, randomize
 
-PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
-ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
 # Gorgon folds the model's tables into the heads, in the weights' type.
 PRECISION, TOLERANCE = (["--dtype", "fp32"], 1e-4) if DEVICE == "cpu" else ([], 0.1)
 SIZES = {"hidden_size": HIDDEN, "vocab_size": VOCAB}
@@ -120,8 +118,6 @@ def test_heads_that_do_not_fit_are_refused(gorgon, model, tmp_path, changes, fla
 
 def test_plan_counts_the_heads_and_their_folded_tables(gorgon, model, tmp_path):
     heads, _, _ = gated(tmp_path, width=64)
-    plan = ["plan", "--model", model.folder]
-    added = gorgon.json(*plan, "--heads", tmp_path)["weight_bytes"]
-    added -= gorgon.json(*plan, "--drafter", "none")["weight_bytes"]
+    added, _ = planned_bytes(gorgon, model.folder, tmp_path)
     parameters = sum(parameter.numel() for parameter in heads.parameters()) + 2 * VOCAB * 64
     assert added == pytest.approx(2 * parameters, rel=0.02)

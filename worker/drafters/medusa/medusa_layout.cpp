@@ -7,6 +7,7 @@
 
 #include "core/io/json_file.h"
 #include "worker/checkpoint/checkpoint.h"
+#include "worker/drafters/token_map.h"
 
 namespace gorgon {
 namespace {
@@ -86,15 +87,7 @@ std::vector<TokenId> read_token_map(const Checkpoint& checkpoint, const std::str
   const int64_t stored_size = stored != nullptr ? static_cast<int64_t>(stored->elements()) : vocab_size;
   const int64_t size = declared_size ? declared_size.integer(1, INT32_MAX) : stored_size;
   if (size >= vocab_size) return {};
-  const StoredTensor& map = checkpoint.at(name);
-  map.require_shape({std::max<int64_t>(size, 1)}, "truncated_vocab_size implies");
-  std::vector<TokenId> tokens;
-  for (const int64_t token : map.read_integers()) {
-    if (token < 0 || token >= vocab_size)
-      map.refuse(fmt::format("holds id {}, but the model has {} tokens", token, vocab_size));
-    tokens.push_back(static_cast<TokenId>(token));
-  }
-  return tokens;
+  return read_real_ids(checkpoint.at(name), std::max<int64_t>(size, 1), vocab_size);
 }
 
 void fit_to_model(const Checkpoint& checkpoint, const JsonField& settings, const ModelConfig& config,

@@ -5,6 +5,7 @@
 #include "worker/drafters/heads_config.h"
 #include "worker/drafters/recurrent/gated_drafter.h"
 #include "worker/drafters/recurrent/redrafter.h"
+#include "worker/drafters/token_map.h"
 
 namespace gorgon {
 namespace {
@@ -34,17 +35,6 @@ std::unique_ptr<Drafter> make_random(const JsonField& config, const DrafterSetup
   return std::make_unique<GatedDrafter>(gather_gated_weights(source, shape, setup.model), setup);
 }
 
-std::vector<TokenId> read_token_map(const StoredTensor& map, int draft_vocab_size, int vocab_size) {
-  map.require_shape({draft_vocab_size}, "truncated_vocab_size implies");
-  std::vector<TokenId> tokens;
-  for (const int64_t token : map.read_integers()) {
-    if (token < 0 || token >= vocab_size)
-      map.refuse(fmt::format("holds {}, which is none of the model's {} tokens", token, vocab_size));
-    tokens.push_back(static_cast<TokenId>(token));
-  }
-  return tokens;
-}
-
 std::unique_ptr<Drafter> load(const JsonField& config, const DrafterSetup& setup) {
   const Checkpoint checkpoint(setup.options.heads, CheckpointOf::Model);
   for (const auto& [name, tensor] : checkpoint.tensors()) {
@@ -64,7 +54,7 @@ std::unique_ptr<Drafter> load(const JsonField& config, const DrafterSetup& setup
   const GatedShape shape = read_gated_shape(config, setup.model.config());
   GatedWeights weights = gather_gated_weights(source, shape, setup.model);
   if (shape.truncated_vocab_size > 0) {
-    weights.token_map = setup.weights.copy_of(read_token_map(
+    weights.token_map = setup.weights.copy_of(read_real_ids(
         checkpoint.at(GatedWeights::kTokenMap), shape.truncated_vocab_size, setup.model.config().vocab_size));
   }
   fill();
