@@ -93,7 +93,7 @@ struct BlockTeam {
   static __device__ int thread() { return static_cast<int>(threadIdx.x); }
   static __device__ bool leads() { return threadIdx.x == 0; }
   static __device__ void sync() { __syncthreads(); }
-  static __device__ void atomic_add(uint32_t* target, uint32_t value) { atomicAdd(target, value); }
+  static __device__ uint32_t atomic_add(uint32_t* target, uint32_t value) { return atomicAdd(target, value); }
   static __device__ void atomic_or(uint32_t* target, uint32_t value) { atomicOr(target, value); }
 
   template <class Value, class Combine>

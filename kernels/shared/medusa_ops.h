@@ -34,7 +34,7 @@ struct MedusaResidual {
 
 // The `k` best tokens of every tile of a shard's logits.
 struct TopOfTiles {
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = 512;
   struct Scratch {
     TopSelector<kThreads> selector;
     float logits[kVocabTile];
@@ -69,6 +69,7 @@ struct FillMedusaTree {
     TopSelector<kThreads> selector;
     TokenId ranked[kMaxTreeNodes];
   };
+  static_assert(kMaxTreeNodes <= TopSelector<kThreads>::kMostChosen);
   SlotTable table;
   const PlacedSegment* segments = nullptr;
   const Verdict* verdicts = nullptr;

@@ -285,6 +285,7 @@ struct RowScore {
 struct ScoreRows {
   static constexpr int kThreads = 1024;
   using Scratch = TopSelector<kThreads>;
+  static_assert(kMaxTopLogprobs <= Scratch::kMostChosen);
   SlotTable table;
   const SampledRow* sampled = nullptr;
   const Outcome* outcomes = nullptr;

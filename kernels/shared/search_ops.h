@@ -132,11 +132,12 @@ struct AddChildren {
   }
 };
 
-// Sorts some of a search's nodes: likeliest first and, since ties go to the earlier one, parents first.
+// Sorts one level's nodes, likeliest first.
 struct NodeRanking {
+  static constexpr int kMostNodes = SearchTree::kMaxWidth * SearchTree::kMaxWidth;
   // The compiler reads these four at a time, and must not stray into `places` while that is written.
-  alignas(16) float chances[round_up(SearchTree::kMaxNodes, 4)];
-  int places[SearchTree::kMaxNodes];
+  alignas(16) float chances[round_up(kMostNodes, 4)];
+  int places[kMostNodes];
 
   template <class Team>
   GORGON_SHARED void rank(const Team& team, const SearchTree& search, Range nodes) {
@@ -185,10 +186,13 @@ struct ExpandNodes {
   }
 };
 
-// Makes the likeliest nodes of all levels the draft.
+// Makes the likeliest nodes of all levels the draft. Ties go to the earlier node, so parents come first.
 struct FillSearchedTree {
-  static constexpr int kThreads = 512;
-  using Scratch = NodeRanking;
+  static constexpr int kThreads = 256;
+  struct Scratch {
+    TopSelector<kThreads> selector;
+    uint8_t places[SearchTree::kMaxNodes];  // In the draft; 0 for none.
+  };
   SlotTable table;
   const PlacedSegment* segments = nullptr;
   SearchLevel last;
@@ -197,20 +201,29 @@ struct FillSearchedTree {
   int teams() const { return last.segment_count; }
 
   template <class Team>
-  GORGON_SHARED void run(const Team& team, int index, Scratch& ranking) const {
+  GORGON_SHARED void run(const Team& team, int index, Scratch& scratch) const {
     if (last.is_idle(index)) return;
     const SearchTree& search = last.searches[index];
     DraftTree& draft = table.slot(segments[index].slot).draft;
-    ranking.rank(team, search, {0, last.children().end});
+    const int nodes = last.children().end;
+    for_each(team, nodes, [&](int i) { scratch.places[i] = 0; });
+    scratch.selector.select(
+        team, nodes, drafts,
+        [&](int i) {
+          return Candidate{search.nodes[i].token.score, i};
+        },
+        [&](int rank, Candidate best) {
+          if (best.id != kNoToken) scratch.places[best.id] = static_cast<uint8_t>(rank + 1);
+        });
     int kept = 0;
-    for_each(team, last.children().end, [&](int i) {
+    for_each(team, nodes, [&](int i) {
+      const int place = scratch.places[i];
+      if (place == 0) return;
       const SearchTree::Node node = search.nodes[i];
-      const int place = ranking.places[i] + 1;
-      if (place > drafts || node.token.id == kNoToken) return;
       draft.tokens[place] = node.token.id;
       draft.chances[place] = node.token.score;
       draft.parents[place] =
-          static_cast<int8_t>(node.parent == SearchTree::kRoot ? 0 : ranking.places[node.parent] + 1);
+          static_cast<int8_t>(node.parent == SearchTree::kRoot ? 0 : scratch.places[node.parent]);
       ++kept;
     });
     kept = team.reduce(kept, Sum{});

@@ -45,43 +45,57 @@ GORGON_SHARED float log_sum_exp(const Team& team, const float* values, int count
   return largest + logf(static_cast<float>(team.reduce(sum, Sum{})));
 }
 
-// Calls emit(rank, candidate) on the leading thread for the `k` best of candidate_at(0 .. count).
-// Ids must differ. Each lane remembers its best two, so only a lane that wins twice is scanned again.
+// Calls emit(rank, candidate), on any thread, for the `k` best of candidate_at(0 .. count). Ids must differ.
+// The kth best of some groups' winners is a floor that few candidates reach, and only those are ranked.
 template <int kLanes>
 class TopSelector {
  public:
+  static constexpr int kMostChosen = 64;
+
   template <class Team, class CandidateAt, class Emit>
   GORGON_SHARED void select(const Team& team, int count, int k, CandidateAt candidate_at, Emit emit) {
-    const auto scan = [&](int lane, Key ceiling) {
-      Lane best{kNone, kNone};
+    const auto scan = [&](int lane, auto visit) {
       GORGON_UNROLL(4)
-      for (int i = lane; i < count; i += kLanes) {
-        const Key key = key_of(candidate_at(i));
-        if (key <= best.second || key >= ceiling) continue;
-        best = key > best.first ? Lane{key, best.first} : Lane{best.first, key};
-      }
-      lanes_[lane] = best;
+      for (int i = lane; i < count; i += kLanes) visit(key_of(candidate_at(i)));
     };
-    for_each_lane(team, count, [&](int lane) { scan(lane, kUnknown); });
-    for (int rank = 0; rank < k; ++rank) {
-      Key winner = kNone;
-      for_each_lane(team, count, [&](int lane) { winner = Max{}(winner, lanes_[lane].first); });
-      winner = team.reduce(winner, Max{});
-      if (team.leads()) emit(rank, candidate_of(winner));
-      for_each_lane(team, count, [&](int lane) {
-        if (winner == kNone || lanes_[lane].first != winner) return;
-        lanes_[lane] = {lanes_[lane].second, kUnknown};
-        if (lanes_[lane].first == kUnknown) scan(lane, winner);
+    if (team.leads()) floor_ = kNone + 1;
+    for_each(team, kLanes, [&](int lane) {
+      Lane best{kNone, kNone};
+      scan(lane, [&](Key key) {
+        if (key > best.second) best = key > best.first ? Lane{key, best.first} : Lane{best.first, key};
       });
+      lanes_[lane] = best;
+    });
+    int kept = keep_winners(team, k <= 16 ? 32 : 2 * kMostChosen);
+    // Ids do repeat in `bench --share-of`. Then the floor may stop rising.
+    for (Key floor = kNone; raise_floor(team, kept, k) > floor;) {
+      floor = floor_;
+      const auto keep = [&](Key key) {
+        if (key < floor) return;
+        const uint32_t place = team.atomic_add(&offered_, 1);
+        if (place < kRoom) kept_[place] = key;
+      };
+      for_each(team, kLanes,
+               [&](int lane) { lanes_[lane].second < floor ? keep(lanes_[lane].first) : scan(lane, keep); });
+      team.sync();
+      kept = offered_ < kRoom ? static_cast<int>(offered_) : kRoom;
+      if (offered_ <= kRoom) break;
     }
+
+    for_each(team, kept > k ? kept : k, [&](int i) {
+      const int rank = i < kept ? rank_of(i, kept) : i;
+      if (rank < k) emit(rank, i < kept ? candidate_of(kept_[i]) : Candidate::none());
+    });
     team.sync();
   }
 
  private:
+  static constexpr int kRoom = 4 * kMostChosen;
+  static_assert(kLanes % (2 * kMostChosen) == 0);
+
   // Orders candidates as beats() does, in one integer comparison.
   using Key = uint64_t;
   static constexpr Key kNone = 0;
-  static constexpr Key kUnknown = ~kNone;
   static constexpr uint32_t kSign = 1U << 31;
 
   struct Lane {
@@ -96,18 +110,46 @@ class TopSelector {
   }
 
   static GORGON_SHARED Candidate candidate_of(Key key) {
-    if (key == kNone) return Candidate::none();
     const auto ordered = static_cast<uint32_t>(key >> 32);
     return {std::bit_cast<float>((ordered & kSign) != 0 ? ordered ^ kSign : ~ordered),
             static_cast<int32_t>(~key)};
   }
 
-  template <class Team, class Body>
-  static GORGON_SHARED void for_each_lane(const Team& team, int count, Body body) {
-    for (int first = 0; first < kLanes && first < count; first += team.size()) body(first + team.thread());
+  GORGON_SHARED int rank_of(int index, int kept) const {
+    const Key key = kept_[index];
+    int rank = 0;
+    GORGON_UNROLL(8)
+    for (int other = 0; other < kept; ++other) rank += kept_[other] > (other < index ? key - 1 : key) ? 1 : 0;
+    return rank;
   }
 
-  Lane lanes_[kLanes];
+  template <class Team>
+  GORGON_SHARED int keep_winners(const Team& team, int groups) {
+    team.sync();
+    for_each(team, groups, [&](int group) {
+      Key winner = kNone;
+      for (int lane = group; lane < kLanes; lane += groups) winner = Max{}(winner, lanes_[lane].first);
+      kept_[group] = winner;
+    });
+    return groups;
+  }
+
+  // To the kth best that is kept, if there is one.
+  template <class Team>
+  GORGON_SHARED Key raise_floor(const Team& team, int kept, int k) {
+    team.sync();
+    if (team.leads()) offered_ = 0;
+    for_each(team, kept, [&](int i) {
+      if (kept_[i] != kNone && rank_of(i, kept) == k - 1) floor_ = kept_[i];
+    });
+    team.sync();
+    return floor_;
+  }
+
+  Lane lanes_[kLanes];  // The best two of each.
+  Key kept_[kRoom];
+  Key floor_;
+  uint32_t offered_;
 };
 
 // A logit's distance below the best one, after temperature, in steps of 2^-19. Logits closer than

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 // Logic that must be the same on every backend is written once, as an operator of this form:
 //
@@ -39,7 +40,9 @@ struct SoloTeam {
     return value;
   }
 
-  static void atomic_add(uint32_t* target, uint32_t value) { *target += value; }
+  static uint32_t atomic_add(uint32_t* target, uint32_t value) {
+    return std::exchange(*target, *target + value);
+  }
   static void atomic_or(uint32_t* target, uint32_t value) { *target |= value; }
 };
 
