@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from harness.program import DEVICE, errors_in
+from harness.shapes import write_shape
 from worker.four_bit.rounded import round_layers, with_fp8_inputs
 from worker.four_bit.widened import widen
 from worker.four_bit.write_checkpoints import CHECKPOINTS, VOCAB, WRITERS
@@ -138,6 +139,25 @@ def test_rounding_at_load_ignores_the_rank_count(expect_logits_of, made, name, r
     model = cast(copy.deepcopy(made(name).reference.model), torch.float32).eval().requires_grad_(False)
     log = expect_logits_of(round_layers(model), made(name).model, "--quantize", "int4", ranks=ranks)
     assert "rounded without calibration" in log
+
+
+@pytest.mark.parametrize("name", ["llama_3_rope_scaling_with_tgi_v2", "vicuna_with_medusa_1"])
+def test_medusa_heads_in_fp8_guess_alike(run, made, tmp_path, name):
+    run(*made(name).arguments(), "--quantize", "int4", "--int4-activations", "fp8", ranks=2)
+    reference = copy.deepcopy(made(name).reference)
+    round_layers(cast(reference.model, torch.float32))
+    exact = reference.outputs(TOKENS.tolist(), PREFILL)["head_logits"]
+    with_fp8_inputs(reference.model)
+    from_layers = error(reference.outputs(TOKENS.tolist(), PREFILL)["head_logits"], exact)
+    ours = error(load_file(tmp_path / "logits")["head_logits"], exact)
+    print(f"error {ours:.3f}, of which the layers give {from_layers:.3f}")
+    assert ours <= 1.5 * from_layers
+
+
+def test_plan_counts_the_heads_copy_of_the_output_matrix(gorgon, tmp_path):
+    model = ["--model", write_shape(tmp_path, "8B"), "--quantize", "int4"]
+    auto, plain = (gorgon.json("plan", *model, *flags)["weight_bytes"] for flags in ([], PLAIN))
+    assert auto - plain == pytest.approx((128256 - 4 * 4096) * 4096, rel=0.01)
 
 
 def test_heads_trained_beside_it_change_no_answer(gorgon, tiny_model, tmp_path):

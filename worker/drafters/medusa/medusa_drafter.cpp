@@ -15,15 +15,32 @@ constexpr int kRequestedRanks = 16;  // Published trees take at most 10 tokens f
 
 Range part_of(int index, int size) { return {index * size, (index + 1) * size}; }
 
-MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
+MedusaWeights stored_or_random(const WorkerOptions& options, const Model& model, const Precision& precision,
+                               Arena& arena) {
   if (!options.heads.empty()) {
-    return load_medusa_weights(options.heads, options.medusa_heads, model.config(), model.shard(),
-                               model.precision(), model.lm_head(), arena);
+    return load_medusa_weights(options.heads, options.medusa_heads, model.config(), model.shard(), precision,
+                               model.lm_head(), arena);
   }
   if (!options.random_weights)
     throw InputError("--drafter medusa needs --heads; `gorgon train-heads` makes some");
   return random_medusa_weights(random_medusa_shape(options, model.config()), model.config(), model.shard(),
-                               model.precision(), model.lm_head(), arena);
+                               precision, model.lm_head(), arena);
+}
+
+// Beside layers of 4 bits, heads of 16 would take a twentieth of the step. So they are FP8, with a copy of
+// the output matrix if they share it.
+MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
+  Precision precision = model.precision();
+  const bool has_int4 =
+      precision.quantize == Quantize::Int4 || model.config().int4_layout != Int4Layout::None;
+  if (!has_int4 || !precision.int4_in_fp8) return stored_or_random(options, model, precision, arena);
+  precision.quantize = Quantize::Fp8;
+  MedusaWeights weights = stored_or_random(options, model, precision, arena);
+  if (weights.shares_lm_head) {
+    weights.projections = {arena.matrix(model.lm_head().rows, model.lm_head().cols, DType::FP8)};
+    arena.backend().convert(model.lm_head(), weights.projections.front(), nullptr);
+  }
+  return weights;
 }
 
 // The stored tree was made for all heads, so it loses its deep nodes if fewer are used.

@@ -37,7 +37,8 @@ MedusaWeights gather_heads(WeightSource& source, const MedusaLayout& layout, con
     weights.projections.push_back(
         source.matrix({MatrixKind::Linear, {{tensor, stored_rows, vocab}}, hidden, all, row_map}));
   }
-  if (layout.projections.empty()) weights.projections = {lm_head};
+  weights.shares_lm_head = layout.projections.empty();
+  if (weights.shares_lm_head) weights.projections = {lm_head};
   return weights;
 }
 

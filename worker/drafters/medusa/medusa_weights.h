@@ -21,6 +21,7 @@ struct MedusaWeights {
   std::vector<Matrix> projections;
   int draft_vocab_size = 0;            // Split over the ranks like the model's vocabulary.
   const TokenId* token_map = nullptr;  // [draft_vocab_size]: real ids, if the vocabulary is truncated.
+  bool shares_lm_head = false;
 };
 
 // Whether a model's own checkpoint holds Medusa heads.
