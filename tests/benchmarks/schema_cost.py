@@ -20,6 +20,7 @@ from typing import Any
 from harness.program import BUILD_DIR, Program
 
 GORGON = Program(BUILD_DIR / "gorgon")
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # Making one takes many steps' time.
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 
 
@@ -49,7 +50,7 @@ TASKS = [
 
 def post(address: str, path: str, body: dict[str, Any]) -> Any:
     request = urllib.request.Request(f"http://{address}{path}", json.dumps(body).encode())
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+    with OPENER.open(request) as response:
         return json.load(response)
 
 

@@ -8,6 +8,7 @@ source "$(dirname "$0")/../../deploy/common.sh"
 cd "$checkout"
 python=${PYTHON:-$venv/bin/python}
 export GORGON_TEST_DEVICE=cuda GORGON_BUILD_DIR=$build_dir PYTHONPATH=tests
+export USE_HUB_KERNELS=0  # Transformers is the reference, so it runs plain PyTorch.
 
 status=0
 timeout 900 "$build_dir/cuda_test" --gtest_brief=1 || status=1
