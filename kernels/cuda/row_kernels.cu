@@ -10,6 +10,10 @@ namespace {
 constexpr int kThreads = kRowThreads;
 using Team = BlockTeam<kThreads>;
 
+// For each thread. With over 56, a block does not fit a multiprocessor beside a product's, which then starts
+// late, with an empty ring. Rare kernels get all that a block can have.
+constexpr int registers_for(bool is_usual, int needed) { return is_usual && needed <= 56 ? needed : 128; }
+
 struct EmbedArgs {
   Matrix table;
   TokenId first_token;
@@ -45,7 +49,8 @@ __device__ __forceinline__ void add_normed(RowNorm<Element, kPacks>& norm, const
 }
 
 template <class Element, int kPacks, bool kNormsDelta>
-__global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ NormArgs args) {
+__global__ void __maxnreg__(registers_for(!kNormsDelta, 8 + 24 * kPacks))
+    norm_kernel(const __grid_constant__ NormArgs args) {
   release_next_kernel();
   RowNorm<Element, kPacks> norm(args);
   norm.load_weights();
@@ -59,11 +64,16 @@ __global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ 
 
   const int row = static_cast<int>(blockIdx.x);
   const int source = args.source_rows != nullptr ? args.source_rows[row] : row;
-  Pack<Element, kPack> deltas[kPacks];
-  for_each_pack<kPacks>(args.out.cols, [&](int slot, int col) {
-    deltas[slot] = Pack<Element, kPack>::load(args.delta.row<Element>(source) + col);
-  });
+  Pack<Element, kPack> deltas[kPacks] = {};
+  const Element* delta_row = settled(args.delta.row<Element>(source));
+  for_each_pack<kPacks>(
+      args.out.cols, [&](int slot, int col) { deltas[slot] = Pack<Element, kPack>::load(delta_row + col); });
   norm.load_residual(source);
+  // Or the compiler would unpack them, and so wait for them, before it loads the residual.
+  for (Pack<Element, kPack>& delta : deltas) {
+    uint4& words = delta.words[0];
+    words = {settled(words.x), settled(words.y), settled(words.z), settled(words.w)};
+  }
   if constexpr (kNormsDelta) {
     add_normed(norm, args, deltas, delta_weights);
   } else {
@@ -96,7 +106,8 @@ __device__ __forceinline__ float gate_by(float gate, float up) {
 
 // From a 16-bit row, or from its gated channels, to the same type or FP8.
 template <class Element, int kPacks, Gating kGating>
-__global__ void __launch_bounds__(kThreads) pack_kernel(const __grid_constant__ ConvertArgs args) {
+__global__ void __maxnreg__(registers_for(kGating == Gating::None, round_up(16 + 4 * kPacks, 8)))
+    pack_kernel(const __grid_constant__ ConvertArgs args) {
   using Packed = Pack<Element, kPack>;
   static_assert(kGateGroup == kPack);
   release_next_kernel();

@@ -48,10 +48,10 @@ class RowNorm {
   }
 
   __device__ __forceinline__ void load_residual(int source) {
-    each([&](int slot, int col) {
-      sums_[slot] =
-          args_.starts_residual ? Eight{} : load_floats<kPack>(args_.residual.row<float>(source) + col);
-    });
+    const float* residual = settled(args_.residual.row<float>(source));
+    for (Eight& sums : sums_) sums = {};
+    for_each_pack<kPacks>(args_.starts_residual ? 0 : args_.out.cols,
+                          [&](int slot, int col) { sums_[slot] = load_floats<kPack>(residual + col); });
   }
 
   __device__ __forceinline__ void add(int slot, const Pack<Element, kPack>& packed) {
