@@ -30,6 +30,16 @@ struct Barrier {
         : "memory");
   }
 
+  // Once for the calling warp; in a pair of blocks, on the barriers of both.
+  __device__ __forceinline__ void arrive_for_warp(bool paired) {
+    const int lane = static_cast<int>(threadIdx.x % 32);
+    if (paired) {
+      if (lane < 2) arrive_in_block(lane);
+    } else if (lane == 0) {
+      arrive();
+    }
+  }
+
   __device__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bytes)
@@ -68,6 +78,10 @@ struct Barrier {
     // clang-format on
   }
 };
+
+__device__ __forceinline__ void meet_cluster() {
+  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
 
 // A place in a ring of stages, and the parity of the round that it is in.
 struct RingCursor {

@@ -194,7 +194,9 @@ class CudaBackend final : public Backend {
   }
 
   void expect_weight(const Weight& weight) override {
-    next_weight_ = queue_.overlap ? weight.dense : Matrix{};
+    if (!queue_.overlap) return;
+    next_weight_ =
+        weight.is_int4() ? bytes_of(weight.int4, weight.int4.nibbles, kInt4GroupBytes) : weight.dense;
   }
 
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
@@ -213,8 +215,8 @@ class CudaBackend final : public Backend {
   // By a product that cannot apply a gate. False if multiply() is to do it.
   bool multiply_plainly(const Matrix& in, const Weight& weight, const Matrix& out) {
     if (!weight.is_int4()) return use_cublas(in, weight.dense, out);
-    next_weight_ = {};
     if (weight.int4_in_fp8) return false;
+    next_weight_ = {};
     int4_plain_product(queue(), in, weight.int4, out);
     return true;
   }
@@ -233,7 +235,7 @@ class CudaBackend final : public Backend {
     if (!queue_.hopper) throw InputError(fmt::format("{} cannot multiply FP8 activations", device_name()));
     const WeightShape shape = shape_of(weight.int4);
     const KSplit split = choose_int4_split(shape, queue_.multiprocessors);
-    int4_fp8_product(queue(), {in, weight.int4, out, gated, split},
+    int4_fp8_product(queue(), {in, weight.int4, out, gated, split, std::exchange(next_weight_, {})},
                      choose_int4_tiling(in.rows, shape, split, queue_.multiprocessors));
   }
 

@@ -1,5 +1,6 @@
 // Times every tiling of the W4A8 product, in microseconds, beside the plain W4A16 one. A tiling reads: weight
-// rows, / the parts of K, and t if they are summed in turn. A star marks the engine's choice.
+// rows, / the parts of K, t if they are summed in turn, and p for a pair of blocks. A star marks the engine's
+// choice.
 
 #include <fmt/core.h>
 
@@ -27,7 +28,7 @@ void sweep(Backend& backend, const Layer& layer) {
   const Queue& queue = cuda_queue_of(backend);
   const WeightShape shape = shape_of(weights.front());
   const KSplit usual = choose_int4_split(shape, queue.multiprocessors);
-  for (const int rows : {1, 32, 64, 128, kMostRows}) {
+  for (const int rows : {1, 32, 64, 128, 256, 512, kMostRows}) {
     fmt::print("{:9} {:4} rows:", layer.name, rows);
     time_products(backend, "plain", weights, [&](const Int4Matrix& weight) {
       int4_plain_product(queue, wide.first(rows), weight, out);
@@ -37,12 +38,12 @@ void sweep(Backend& backend, const Layer& layer) {
       const KSplit split{parts, usual.steps, 1};
       for (const Int4Tiling& tiling : possible_int4_tilings(rows, shape, split, queue.multiprocessors)) {
         const bool is_chosen = parts == usual.parts && tiling == chosen;
-        const bool is_likely =
-            rows < kMostRows ? tiling.tile_rows > 32 : tiling.tile_rows >= 128 && tiling.tile_rows % 64 == 0;
+        const bool is_likely = rows <= kTileInputs ? tiling.tile_rows > 32
+                                                   : tiling.tile_rows >= 128 && tiling.tile_rows % 64 == 0;
         if (!is_chosen && !is_likely) continue;
         time_products(backend,
-                      fmt::format("{}{}/{}{}", is_chosen ? "*" : "", tiling.tile_rows, parts,
-                                  tiling.split < parts ? "t" : ""),
+                      fmt::format("{}{}/{}{}{}", is_chosen ? "*" : "", tiling.tile_rows, parts,
+                                  tiling.split < parts ? "t" : "", tiling.is_paired() ? "p" : ""),
                       weights, [&](const Int4Matrix& weight) {
                         int4_fp8_product(queue, {in.first(rows), weight, out, layer.gated, split}, tiling);
                       });

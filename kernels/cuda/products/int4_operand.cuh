@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/products/int4_tiling.h"
 #include "kernels/cuda/wgmma.cuh"
 #include "kernels/weight.h"
 
@@ -7,29 +8,40 @@
 // codes are the whole numbers 0 to 15, over 512. So a sign and a distance from the zero point make a byte.
 namespace gorgon::cuda {
 
-inline constexpr float kInt4OperandUnit = 1.0F / 512;
+// Negative, since the sign that costs least is the wrong one.
+inline constexpr float kInt4OperandUnit = -1.0F / 512;
 
 class ZeroPoint {
  public:
   __device__ __forceinline__ explicit ZeroPoint(GroupScale scale)
-      : each_(scale.zero() * 0x01010101U), borrower_(each_ + 0x7F7F7F7FU) {}
+      : bias_(kSigns - scale.zero() * 0x01010101U) {}
 
-  __device__ __forceinline__ uint32_t from_low_nibbles(uint32_t word) const {
-    const uint32_t stored = word & 0x0F0F0F0FU;
-    return __vabsdiffu4(stored, each_) | ((borrower_ - stored) & 0x80808080U);
-  }
-
-  __device__ __forceinline__ uint32_t from_high_nibbles(uint32_t word) const {
-    return from_low_nibbles(word >> 4);
+  __device__ __forceinline__ void widen(uint32_t word, uint32_t& from_low, uint32_t& from_high) const {
+    const uint32_t high = word & 0xF0F0F0F0U;
+    from_low = settled(signed_distances(word - high + bias_));
+    from_high = settled(signed_distances((high >> 4) + bias_));
   }
 
  private:
-  uint32_t each_;
-  uint32_t borrower_;  // Less a stored value, a byte keeps its top bit just if that is below the zero point.
+  static constexpr uint32_t kSigns = 0x80808080U;
+
+  static __device__ __forceinline__ uint32_t signed_distances(uint32_t biased) {
+    return __vabsdiffu4(biased, kSigns) | (biased & kSigns);
+  }
+
+  uint32_t bias_;  // Added to a stored value, it sets the byte's top bit unless that is below the zero point.
 };
 
-// A lane's words of one group of a warp's 16 weight rows, in a tile of 128-byte swizzled lines.
-class GroupWords {
+inline constexpr int kRuns = kInt4GroupBytes / kRunBytes;
+
+// Of a lane's two weight rows, which lie eight apart.
+struct RowScales {
+  float upper = 0;
+  float lower = 0;
+};
+
+// A lane's share of one group of a warp's 16 weight rows, from a stage of the rings.
+class StoredGroup {
  public:
   // The address that this lane gives for the group at `line`: the first of eight rows' lines, in shared
   // memory.
@@ -38,29 +50,49 @@ class GroupWords {
     return line + row * kLineBytes + (threadIdx.x % 32 / 8 ^ row) * kRunBytes;
   }
 
-  // `lower` is for the second eight rows.
-  __device__ __forceinline__ GroupWords(uint32_t upper, uint32_t lower) {
-    load(upper_, upper);
-    load(lower_, lower);
+  __device__ __forceinline__ StoredGroup(uint32_t words, uint32_t scales)
+      : upper_scale_(scale_at(scales)), lower_scale_(scale_at(scales + 8 * kStepScaleBytes)) {
+    load(upper_, words);
+    load(lower_, words + 8 * kProductStepBytes);
   }
 
-  __device__ __forceinline__ void widen(int run, ZeroPoint upper, ZeroPoint lower, Fragment& operand) const {
-    operand[0] = settled(upper.from_low_nibbles(upper_[run]));
-    operand[1] = settled(lower.from_low_nibbles(lower_[run]));
-    operand[2] = settled(upper.from_high_nibbles(upper_[run]));
-    operand[3] = settled(lower.from_high_nibbles(lower_[run]));
+  __device__ __forceinline__ RowScales scales() const { return {upper_scale_.scale(), lower_scale_.scale()}; }
+
+  __device__ __forceinline__ void widen(Range chosen) {
+#pragma unroll
+    for (int run = chosen.begin; run < chosen.end; ++run) {
+      ZeroPoint(upper_scale_).widen(upper_[run], runs_[run][0], runs_[run][2]);
+      ZeroPoint(lower_scale_).widen(lower_[run], runs_[run][1], runs_[run][3]);
+    }
+  }
+
+  __device__ __forceinline__ const Fragment& run(int index) const { return runs_[index]; }
+
+  // The compiler cannot see that products read them late.
+  __device__ __forceinline__ void keep_runs() const {
+#pragma unroll
+    for (const Fragment& run : runs_) asm volatile("" ::"r"(run[0]), "r"(run[1]), "r"(run[2]), "r"(run[3]));
   }
 
  private:
-  static __device__ __forceinline__ void load(uint32_t (&runs)[4], uint32_t address) {
+  static __device__ __forceinline__ GroupScale scale_at(uint32_t address) {
+    GroupScale scale;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(scale.bits) : "r"(address) : "memory");
+    return scale;
+  }
+
+  static __device__ __forceinline__ void load(uint32_t (&runs)[kRuns], uint32_t address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(runs[0]), "=r"(runs[1]), "=r"(runs[2]), "=r"(runs[3])
                  : "r"(address)
                  : "memory");
   }
 
-  uint32_t upper_[4];
-  uint32_t lower_[4];
+  GroupScale upper_scale_;
+  GroupScale lower_scale_;
+  uint32_t upper_[kRuns];
+  uint32_t lower_[kRuns];
+  Fragment runs_[kRuns] = {};
 };
 
 }  // namespace gorgon::cuda

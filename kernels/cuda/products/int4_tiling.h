@@ -8,7 +8,12 @@
 namespace gorgon::cuda {
 
 inline constexpr int kInt4Warpgroups = 3;
+// Tiles of this many inputs widen each weight half as often. L2 could not feed them, so two blocks with
+// different weights fetch half of the inputs each, for both.
+inline constexpr int kPairedInputs = 2 * kTileInputs;
+inline constexpr int kPairedWarpgroups = 2;
 inline constexpr int kStepGroups = 4;  // Of 128 weights, in kProductStepBytes.
+inline constexpr int kInt4InputStages = kStepGroups;
 inline constexpr int kStepScaleBytes = 4 * kStepGroups;
 
 // The groups that one stage of the input ring covers.
@@ -17,20 +22,21 @@ constexpr int input_stage_groups(int input_rows) {
 }
 
 struct Int4Tiling {
-  int input_rows = 0;  // Of a tile: 8, 16, 32, 64 or kTileInputs.
+  int input_rows = 0;  // Of a tile: a power of two, from 8 to kPairedInputs.
   int tile_rows = 0;   // Of the weight: a multiple of 16.
   // The blocks of a cluster, one for each part of K. Then no block has a second tile. Tiles of kTileInputs
-  // may have one block instead, which sums the parts in turn.
+  // may have one block instead, which sums the parts in turn, and paired ones must.
   int split = 1;
   int input_tiles = 0;
   int weight_tiles = 0;
   int blocks = 0;
   int weight_stages = 0;  // One step each.
   int stages_in_flight = 0;
-  int input_stages = 0;
 
   bool operator==(const Int4Tiling&) const = default;
 
+  constexpr bool is_paired() const { return input_rows == kPairedInputs; }
+  constexpr int cluster() const { return is_paired() ? 2 : split; }
   constexpr int tiles() const { return input_tiles * weight_tiles; }
   constexpr int warpgroups() const { return ceil_div(tile_rows, kWarpgroupRows); }
   constexpr int weight_stage_bytes() const { return tile_rows * kProductStepBytes; }
@@ -38,9 +44,9 @@ struct Int4Tiling {
   constexpr int input_stage_bytes() const { return input_rows * input_stage_groups(input_rows) * 128; }
   constexpr int exchange_group_bytes() const { return warpgroups() * kWarpgroupRows * 8 * 4; }
 
-  // Shared memory holds the rings of weights, inputs and scales, and the exchange, in that order.
-  constexpr int input_offset() const { return weight_stages * weight_stage_bytes(); }
-  constexpr int scale_offset() const { return input_offset() + input_stages * input_stage_bytes(); }
+  // Shared memory holds the rings of inputs, weights and scales, and the exchange, in that order.
+  constexpr int weight_offset() const { return kInt4InputStages * input_stage_bytes(); }
+  constexpr int scale_offset() const { return weight_offset() + weight_stages * weight_stage_bytes(); }
   constexpr int exchange_offset() const { return scale_offset() + weight_stages * scale_stage_bytes(); }
   constexpr int shared_bytes() const {
     return exchange_offset() + (split - 1) * ceil_div(input_rows / 8, split) * exchange_group_bytes();

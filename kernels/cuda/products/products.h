@@ -33,7 +33,13 @@ struct Int4Product {
   Matrix out;
   bool gated = false;
   KSplit split;
+  Matrix next_weight = {};  // As in Product.
 };
+
+// Its nibbles or its scales, which have `group_bytes` for each group, as a matrix of bytes.
+inline Matrix bytes_of(const Int4Matrix& weight, void* data, int group_bytes) {
+  return {data, DType::FP8, weight.rows, weight.groups * group_bytes, int64_t{weight.stride()} * group_bytes};
+}
 
 inline WeightShape shape_of(const Int4Matrix& weight) {
   return {weight.rows, weight.groups * kInt4GroupBytes};

@@ -15,11 +15,11 @@ struct RingSignals {
   Barrier input_free[kMaxProductStages];
   Barrier exchanged;
 
-  __device__ void init_stage(int stage, int multiplying_warps) {
+  __device__ void init_stage(int stage, int multiplying_warps, int blocks_sharing_inputs = 1) {
     weight_full[stage].init(1);
     input_full[stage].init(1);
     weight_free[stage].init(multiplying_warps);
-    input_free[stage].init(multiplying_warps);
+    input_free[stage].init(multiplying_warps * blocks_sharing_inputs);
   }
 };
 

@@ -3,6 +3,7 @@
 #include "kernels/cuda/products/product_output.cuh"
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/products/ring_signals.cuh"
+#include "kernels/cuda/products/weight_prefetch.cuh"
 #include "kernels/cuda/tensor_map.h"
 
 // A GEMM for few rows (wgmma, TMA, split-K over a cluster), where time is the weights' trip from memory. The
@@ -13,16 +14,6 @@ namespace {
 
 constexpr int kFetchingThreads = 64;
 constexpr int kStepLines = kProductStepBytes / kLineBytes;
-
-constexpr int kPrefetchPieceBytes = 1024;
-constexpr int kMostPrefetchPieces = 12 << 10;  // More only holds up the small kernels' loads.
-
-// Evenly spread pieces of a later product's weight, to bring into L2.
-struct WeightPrefetch {
-  const std::byte* first = nullptr;
-  int pieces = 0;
-  int stride = 0;
-};
 
 struct ProductArgs {
   CUtensorMap weight_map;
@@ -85,22 +76,11 @@ class ProductBlock {
         next.advance(tiling_.weight_stages);
       }
     }
-    if (args_.prefetch.pieces == 0) return;
+    if (args_.prefetch.is_empty()) return;
     const int last = (next.stage == 0 ? tiling_.weight_stages : next.stage) - 1;
     const int parity = next.stage == 0 ? next.parity ^ 1 : next.parity;
     signals_.weight_full[last].wait(parity);
-    prefetch_until(signals_.weight_free[last], parity);
-  }
-
-  // A product whose weights fit its ring has them long before its inputs, and memory would stand idle.
-  __device__ void prefetch_until(Barrier& done, int parity) const {
-    const WeightPrefetch& prefetch = args_.prefetch;
-    for (int piece = static_cast<int>(blockIdx.x); piece < prefetch.pieces && !done.has_passed(parity);
-         piece += tiling_.blocks) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(prefetch.first +
-                                                                      int64_t{piece} * prefetch.stride),
-                   "n"(kPrefetchPieceBytes));
-    }
+    args_.prefetch.run_until(signals_.weight_free[last], parity);
   }
 
   __device__ void fetch_inputs() const {
@@ -228,13 +208,6 @@ __global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
 #endif
 }
 
-WeightPrefetch prefetch_of(const Matrix& weight) {
-  const auto pieces = static_cast<int>(weight.rows * weight.row_bytes() / kPrefetchPieceBytes);
-  if (pieces == 0) return {};
-  const int every = ceil_div(pieces, kMostPrefetchPieces);
-  return {weight.row(0), pieces / every, every * kPrefetchPieceBytes};
-}
-
 template <class Element, int kRows>
 void launch_product(const Queue& queue, const Product& product) {
   // What the multiprocessor has, less room for the small kernels that wait beside this one.
@@ -248,7 +221,7 @@ void launch_product(const Queue& queue, const Product& product) {
       tiling,
       {},
       {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated},
-      prefetch_of(product.next_weight)};
+      WeightPrefetch(product.next_weight)};
   for (int part = 0; part < tiling.split; ++part) args.steps[part] = product.split.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
          {dim3(tiling.blocks), tiling.warpgroups() * kWarpgroup + kFetchingThreads,

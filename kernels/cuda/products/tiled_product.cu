@@ -171,12 +171,7 @@ class TiledBlock {
   }
 
   __device__ __forceinline__ void release(int stage) const {
-    const int lane = static_cast<int>(threadIdx.x % 32);
-    if (is_paired()) {
-      if (lane < 2) signals_.free[stage].arrive_in_block(lane);
-    } else if (lane == 0) {
-      signals_.free[stage].arrive();
-    }
+    signals_.free[stage].arrive_for_warp(is_paired());
   }
 
   __device__ __forceinline__ void sum_part(float (&sums)[kCols / 2], int part, int warp,
@@ -244,10 +239,6 @@ class TiledBlock {
   int member_;  // Of the cluster.
   Range parts_;
 };
-
-__device__ __forceinline__ void meet_cluster() {
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
 
 #endif
 

@@ -111,7 +111,8 @@ void expect_same_bits_from_every_tiling(Backend& backend, cuda::Int4Product prod
       const Values values = side.values(product.out);
       if (all_rows.empty()) all_rows = values;
       ASSERT_TRUE(std::equal(values.begin(), values.end(), all_rows.begin()))
-          << fmt::format("{} rows, clusters of {}, tiles of {}", rows, tiling.split, tiling.tile_rows);
+          << fmt::format("{} rows, clusters of {}, tiles of {} x {}", rows, tiling.cluster(),
+                         tiling.tile_rows, tiling.input_rows);
     }
   }
 }
@@ -119,7 +120,7 @@ void expect_same_bits_from_every_tiling(Backend& backend, cuda::Int4Product prod
 TEST_F(Int4Product, EveryTilingGivesTheSameBits) {
   if (!hopper()) GTEST_SKIP() << "FP8 needs Hopper";
   Side side(gpu());
-  const Int4Matrix weight = random_int4(side, 1008, 27, DType::FP8).int4;
+  const Int4Matrix weight = random_int4(side, 1104, 27, DType::FP8).int4;
   const Matrix in = side.random(300, weight.cols(), DType::FP8);
   for (const int parts : {1, 2, 4}) {
     for (const auto& [type, gated] :
@@ -136,9 +137,10 @@ void expect_workable(const cuda::Int4Tiling& tiling, int rows, cuda::WeightShape
   EXPECT_GE(tiling.input_tiles * tiling.input_rows, rows);
   EXPECT_GE(tiling.weight_tiles * tiling.tile_rows, weight.rows);
   EXPECT_LE(tiling.shared_bytes(), 220 << 10);
-  EXPECT_GE(std::min(tiling.weight_stages, tiling.input_stages), 2);
+  EXPECT_GE(tiling.weight_stages, 2);
   EXPECT_GT(split.steps_of(split.parts - 1).size(), 0);
-  EXPECT_TRUE(tiling.split == split.parts || (tiling.split == 1 && tiling.input_rows == cuda::kTileInputs));
+  EXPECT_TRUE(tiling.split == split.parts || (tiling.split == 1 && tiling.input_rows >= cuda::kTileInputs));
+  EXPECT_EQ(tiling.blocks % tiling.cluster(), 0);
   EXPECT_TRUE(tiling.split == 1 ? tiling.blocks <= tiling.tiles()
                                 : tiling.blocks == tiling.tiles() * tiling.split);
 }
