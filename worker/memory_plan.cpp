@@ -50,7 +50,7 @@ MemoryPlan plan_memory(WorkerOptions options, int ranks, bool gpu) {
   options.random_weights = true;
   if (std::ranges::count(options.drafters, DrafterKind::Medusa) > 0) options.heads.clear();
   options.medusa_choices.clear();
-  options.int4_in_fp8 = options.int4_in_fp8.value_or(gpu);  // As on Hopper, which takes more memory.
+  options.int4_in_fp8 = options.int4_in_fp8.value_or(gpu);  // As on Hopper.
   IdleBackend backend(gpu);
   SoloCollectives collectives(backend, ranks);
   const Worker worker(options, backend, collectives);

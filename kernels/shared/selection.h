@@ -50,7 +50,7 @@ GORGON_SHARED float log_sum_exp(const Team& team, const float* values, int count
 template <int kLanes>
 class TopSelector {
  public:
-  static constexpr int kMostChosen = 64;
+  static constexpr int kMostChosen = 64;  // The largest k.
 
   template <class Team, class CandidateAt, class Emit>
   GORGON_SHARED void select(const Team& team, int count, int k, CandidateAt candidate_at, Emit emit) {

@@ -40,6 +40,7 @@ struct SoloTeam {
     return value;
   }
 
+  // Returns the earlier value.
   static uint32_t atomic_add(uint32_t* target, uint32_t value) {
     return std::exchange(*target, *target + value);
   }

@@ -18,7 +18,7 @@ struct Precision {
   // Of the layers' matrices. FP8 is for the heads' own ones too.
   Quantize quantize = Quantize::None;
   bool widens = false;       // Turn a checkpoint's FP8 matrices into the weights' type.
-  bool int4_in_fp8 = false;  // Weights of 4 bits multiply FP8 activations.
+  bool int4_in_fp8 = false;  // Weights of 4 bits multiply FP8 activations, and have FP8 Medusa heads.
 
   // For a drafter. `stored_in_fp8` is for sources that cannot see the tensors.
   WeightTypes types(bool stored_in_fp8 = false) const {

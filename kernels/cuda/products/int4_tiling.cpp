@@ -83,7 +83,8 @@ std::vector<Int4Tiling> possible_int4_tilings(int input_rows, WeightShape weight
     }
   }
   std::erase_if(tilings, [](const Int4Tiling& each) { return each.weight_stages < 2; });
-  if (input_rows > kTileInputs) tilings.push_back(paired_tiling(input_rows, weight, multiprocessors));
+  if (input_rows > kTileInputs && multiprocessors > 1)
+    tilings.push_back(paired_tiling(input_rows, weight, multiprocessors));
   return tilings;
 }
 

@@ -140,7 +140,7 @@ void expect_workable(const cuda::Int4Tiling& tiling, int rows, cuda::WeightShape
   EXPECT_GE(tiling.weight_stages, 2);
   EXPECT_GT(split.steps_of(split.parts - 1).size(), 0);
   EXPECT_TRUE(tiling.split == split.parts || (tiling.split == 1 && tiling.input_rows >= cuda::kTileInputs));
-  EXPECT_EQ(tiling.blocks % tiling.cluster(), 0);
+  EXPECT_TRUE(tiling.blocks > 0 && tiling.blocks % tiling.cluster() == 0);
   EXPECT_TRUE(tiling.split == 1 ? tiling.blocks <= tiling.tiles()
                                 : tiling.blocks == tiling.tiles() * tiling.split);
 }
@@ -151,9 +151,11 @@ TEST(Int4Tiling, CoversTheProductAndFitsSharedMemory) {
     const cuda::KSplit split = cuda::choose_int4_split(weight, 132);
     for (const int rows : {1, 9, 32, 33, 65, 129, 2048}) {
       SCOPED_TRACE(fmt::format("{}x{} groups, {} rows", size.rows, size.groups, rows));
-      const auto tilings = cuda::possible_int4_tilings(rows, weight, split, 132);
-      ASSERT_FALSE(tilings.empty());
-      for (const cuda::Int4Tiling& tiling : tilings) expect_workable(tiling, rows, weight, split);
+      for (const int multiprocessors : {1, 7, 132}) {
+        const auto tilings = cuda::possible_int4_tilings(rows, weight, split, multiprocessors);
+        ASSERT_FALSE(tilings.empty());
+        for (const cuda::Int4Tiling& tiling : tilings) expect_workable(tiling, rows, weight, split);
+      }
     }
   }
 }
