@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "coordinator/text/json_string.h"
 #include "core/errors.h"
 
 namespace gorgon {
@@ -38,14 +39,10 @@ std::vector<std::string_view> check_shape(std::string_view text, std::string_vie
   int ordered_depth = -1;  // Around the one that is open.
   int depth = 0;
   size_t commas = 0;
-  bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
-    if (in_string) {
-      if (letter == '\\') ++at;
-      in_string = letter != '"';
-    } else if (letter == '"') {
-      in_string = true;
+    if (letter == '"') {
+      at = closing_quote(text, at);
     } else if (letter == ']' || letter == '}') {
       if (--depth != ordered_depth || depth < 0) continue;
       ordered.back() = {ordered.back().data(), text.data() + at + 1};

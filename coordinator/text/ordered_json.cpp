@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "coordinator/text/json_string.h"
 #include "core/errors.h"
 
 namespace gorgon {
@@ -21,14 +22,10 @@ constexpr int kMaxKeys = 2048;  // Each key is found by a search through its obj
 void check_shape(std::string_view text, std::string_view what) {
   if (text.size() > kMaxBytes) refuse_json(what, fmt::format("has more than {} bytes", kMaxBytes));
   std::vector<int> key_counts{0};
-  bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
-    if (in_string) {
-      if (letter == '\\') ++at;
-      in_string = letter != '"';
-    } else if (letter == '"') {
-      in_string = true;
+    if (letter == '"') {
+      at = closing_quote(text, at);
     } else if (letter == '[' || letter == '{') {
       if (key_counts.size() > kMaxDepth)
         refuse_json(what, fmt::format("is nested more than {} levels deep", kMaxDepth));

@@ -7,6 +7,7 @@
 
 #include "coordinator/api/http/errors.h"
 #include "coordinator/request/request_json.h"
+#include "coordinator/text/json_string.h"
 
 namespace gorgon::http {
 namespace {
@@ -19,15 +20,11 @@ size_t parsed_bytes(std::string_view text) {
   size_t bytes = 3 * text.size();
   size_t values = 0;
   size_t nesting = 0;
-  bool in_string = false;
   // The parser refuses what has more of these than it allows, before it makes a tree.
   for (size_t at = 0; at < text.size() && values <= kMaxJsonValues && nesting <= kMaxJsonDepth; ++at) {
     const char letter = text[at];
-    if (in_string) {
-      if (letter == '\\') ++at;
-      in_string = letter != '"';
-    } else if (letter == '"') {
-      in_string = true;
+    if (letter == '"') {
+      at = closing_quote(text, at);
       bytes += kStringBytes;
     } else if (letter == ',') {
       ++values;
