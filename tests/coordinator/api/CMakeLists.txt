@@ -1,1 +1,1 @@
-gorgon_test(api LINKS gorgon_rpc gorgon_proto)
+gorgon_test(api LINKS gorgon_http gorgon_rpc gorgon_proto)
