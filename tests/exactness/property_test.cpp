@@ -242,6 +242,7 @@ INSTANTIATE_TEST_SUITE_P(
         Drafting{"Gemma2Replaying", {}, true, RigModel::Gemma2},
         Drafting{"Glm4WithMedusaAndNgram", {DrafterKind::Medusa, DrafterKind::Ngram}, false, RigModel::Glm4},
         Drafting{"Glm4Replaying", {}, true, RigModel::Glm4},
+        Drafting{"Int4WithMedusa", {DrafterKind::Medusa}, false, RigModel::Llama, Quantize::Int4},
         Drafting{"Int4WithModel", {DrafterKind::Model}, false, RigModel::Llama, Quantize::Int4}),
     [](const auto& test) { return test.param.name; });
 
