@@ -127,7 +127,9 @@ class Engine::State {
     for (const auto& command : idle ? commands_.wait() : commands_.take()) command();
 
     if (scheduler_.awaits_masks() && scheduler_.steps_in_flight() == 1) {
-      runner_.sample(scheduler_.masks());
+      const StepMasks masks = scheduler_.masks();
+      publish();
+      runner_.sample(masks);
       return true;
     }
     const bool may_plan = health() != EngineHealth::Failed;

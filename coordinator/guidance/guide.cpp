@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
 #include <utility>
 
 #include "coordinator/text/grammar/forced_tokens.h"
@@ -27,10 +28,11 @@ constexpr int kLongestFixedValue = 24;
 }  // namespace
 
 Guide::Guide(const grammar::Grammar& grammar, Tokenizer tokenizer, std::vector<TokenId> end_tokens,
-             int vocab_size)
+             TokenId usual_end, int vocab_size)
     : matcher_(grammar),
       tokenizer_(std::move(tokenizer)),
       end_tokens_(std::move(end_tokens)),
+      usual_end_(usual_end),
       vocab_size_(vocab_size),
       words_each_(mask_words(vocab_size)) {}
 
@@ -39,6 +41,7 @@ void Guide::walk(const WalkOrder& order) {
   masks_.words.clear();
   masks_.digests.clear();
   masks_.forced_runs.clear();
+  masks_.forced_rest.clear();
   try {
     const WorkLimit limit(kSecondsAllowed);
     const Clock::time_point start = Clock::now();
@@ -47,6 +50,8 @@ void Guide::walk(const WalkOrder& order) {
     }
     masks_.node_masks = {add_mask()};
     masks_.root_seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    if (order.finds_rest) masks_.forced_rest = find_rest(order.deadline);
+    if (!masks_.forced_rest.empty()) return;
     if (order.finds_forced && !order.is_chain) find_forced();
     walk_draft(order);
   } catch (const std::exception& error) {
@@ -85,10 +90,7 @@ int32_t Guide::add_mask() {
   const std::span<uint32_t> mask = std::span(masks_.words).last(words_each_);
   matcher_.fill(mask);
   keep_usual_spelling(mask);
-  for (const TokenId token : end_tokens_) {
-    const uint32_t bit = 1U << token % 32;
-    mask[token / 32] = matcher_.may_end() ? mask[token / 32] | bit : mask[token / 32] & ~bit;
-  }
+  allow_ends(mask);
   const std::string_view bytes(reinterpret_cast<const char*>(mask.data()), mask.size_bytes());
   masks_.digests.push_back(std::hash<std::string_view>()(bytes));
   return static_cast<int32_t>(masks_.digests.size()) - 1;
@@ -115,6 +117,49 @@ void Guide::keep_usual_spelling(std::span<uint32_t> mask) {
   if (run.length == 0 || (mask[usual / 32] >> usual % 32 & 1U) == 0) return;
   std::ranges::fill(mask, 0);
   mask[usual / 32] = 1U << usual % 32;
+}
+
+void Guide::allow_ends(std::span<uint32_t> mask) const {
+  for (const TokenId token : end_tokens_) mask[token / 32] &= ~(1U << token % 32);
+  if (!matcher_.may_end()) return;
+  const bool has_one_end = usual_end_ != kNoToken && std::ranges::none_of(mask, std::identity());
+  for (const TokenId token : has_one_end ? std::span(&usual_end_, 1) : std::span(end_tokens_))
+    mask[token / 32] |= 1U << token % 32;
+}
+
+// kNoToken, unless the mask allows exactly one.
+TokenId Guide::only_token(int32_t mask) const {
+  const std::span words = std::span(masks_.words).subspan(mask * words_each_, words_each_);
+  const auto first = std::ranges::find_if(words, std::identity());
+  if (first == words.end() || !std::has_single_bit(*first) ||
+      std::any_of(first + 1, words.end(), std::identity()))
+    return kNoToken;
+  return static_cast<TokenId>(32 * (first - words.begin()) + std::countr_zero(*first));
+}
+
+bool Guide::forced_text_may_end() {
+  const std::string text = matcher_.forced_text();
+  const bool moved = !text.empty() && matcher_.accept(text);
+  const bool may_end = matcher_.may_end();
+  matcher_.undo(moved ? 1 : 0);
+  return may_end;
+}
+
+std::vector<TokenId> Guide::find_rest(Clock::time_point deadline) {
+  TokenId token = only_token(0);
+  // Most forced text is a key, whose masks would be made in vain.
+  if (token == kNoToken || !forced_text_may_end()) return {};
+  const auto ends = [&] { return std::ranges::binary_search(end_tokens_, token); };
+  std::vector<TokenId> rest;
+  while (token != kNoToken && !ends() && rest.size() < kMaxForcedTokens && Clock::now() < deadline &&
+         matcher_.accept(token)) {
+    rest.push_back(token);
+    token = only_token(add_mask());
+  }
+  matcher_.undo(static_cast<int>(rest.size()));
+  if (!ends()) return {};
+  rest.push_back(token);
+  return rest;
 }
 
 void Guide::find_forced() {

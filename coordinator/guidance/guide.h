@@ -16,6 +16,7 @@ struct WalkOrder {
   std::vector<DraftNode> draft = {};
   bool is_chain = false;  // The draft is one path, and the next draft starts from its end.
   bool finds_forced = false;
+  bool finds_rest = false;
   // No draft's mask is begun after this.
   std::chrono::steady_clock::time_point deadline = {};
 };
@@ -26,6 +27,9 @@ struct TreeMasks {
   std::vector<size_t> digests;      // Of each mask.
   std::vector<int32_t> node_masks;  // An index of those, or kUnreachable. The root's is 0.
   std::vector<ForcedRun> forced_runs;
+  // The rest of the answer, with its end token, if no mask on the way leaves a choice. No draft is walked
+  // then.
+  std::vector<TokenId> forced_rest;
   double root_seconds = 0;  // Until the first mask was made.
   std::string failure;
 };
@@ -34,8 +38,9 @@ struct TreeMasks {
 // same with any draft. One thread uses it at a time.
 class Guide {
  public:
+  // See PreparedRequest for the end tokens.
   Guide(const grammar::Grammar& grammar, Tokenizer tokenizer, std::vector<TokenId> end_tokens,
-        int vocab_size);
+        TokenId usual_end, int vocab_size);
 
   // Fills masks(). If it takes far too long, that has a failure, and keeps it.
   void walk(const WalkOrder& order);
@@ -45,6 +50,10 @@ class Guide {
   void walk_draft(const WalkOrder& order);
   int32_t add_mask();
   void keep_usual_spelling(std::span<uint32_t> mask);
+  void allow_ends(std::span<uint32_t> mask) const;
+  TokenId only_token(int32_t mask) const;
+  bool forced_text_may_end();
+  std::vector<TokenId> find_rest(std::chrono::steady_clock::time_point deadline);
   void find_forced();
   int finish_value();
   std::string text_after_value();
@@ -53,6 +62,7 @@ class Guide {
   grammar::Matcher matcher_;
   Tokenizer tokenizer_;
   std::vector<TokenId> end_tokens_;
+  TokenId usual_end_;
   int vocab_size_;
   size_t words_each_;
   TreeMasks masks_;

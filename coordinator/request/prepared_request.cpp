@@ -159,6 +159,15 @@ uint64_t random_seed() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
+// A model may have several end tokens. The one that ended the prompt's last turn ends an answer too.
+TokenId usual_end_of(const PreparedRequest& prepared, const EngineInfo& engine) {
+  if (prepared.params.ignore_eos || prepared.has_bans()) return kNoToken;
+  const std::vector<TokenId>& ends = engine.options.end_tokens;
+  const auto last =
+      std::find_first_of(prepared.prompt.rbegin(), prepared.prompt.rend(), ends.begin(), ends.end());
+  return last == prepared.prompt.rend() ? kNoToken : *last;
+}
+
 void constrain(PreparedRequest& prepared, bool is_chat, const EngineInfo& engine) {
   const SamplingParams& params = prepared.params;
   Constraint constraint = constraint_of(params, prepared.prompt, is_chat, engine);
@@ -168,6 +177,7 @@ void constrain(PreparedRequest& prepared, bool is_chat, const EngineInfo& engine
   if (!params.draft_token_ids.empty()) refuse("draft_token_ids cannot be combined with constrained output");
   if (prepared.end_tokens.empty())
     refuse("constrained output needs a token to end with: leave ignore_eos off, or set stop_token_ids");
+  prepared.usual_end = usual_end_of(prepared, engine);
   prepared.grammar = engine.grammars->compile(std::move(*constraint.rule));
 }
 
@@ -208,6 +218,10 @@ SamplerSettings sampler_of(const PreparedRequest& prepared) {
 
 bool PreparedRequest::is_end_token(TokenId token) const {
   return std::ranges::binary_search(end_tokens, token);
+}
+
+bool PreparedRequest::has_bans() const {
+  return !params.logit_bias.empty() || !bad_words.empty() || params.no_repeat_ngram_size > 0;
 }
 
 size_t PreparedRequest::ending_of(std::span<const TokenId> latest_tokens, int output_length) const {

@@ -24,6 +24,7 @@ struct PreparedRequest {
   bool continues_prompt = false;  // False for a chat, whose answer is a text of its own.
   SamplerSettings sampler;        // Of choice 0.
   std::vector<TokenId> end_tokens;
+  TokenId usual_end = kNoToken;  // If set, the only end token where a grammar allows nothing but the end.
   std::vector<std::vector<TokenId>> bad_words;
   AttentionWindow window;
   MedusaTree tree;  // Empty: the drafter's own.
@@ -35,6 +36,8 @@ struct PreparedRequest {
   int prompt_length() const { return static_cast<int>(prompt.size()); }
   bool uses_beams() const { return params.num_beams > 1; }
   bool is_end_token(TokenId token) const;
+  // Whether it has options that may ban a token which its grammar allows. min_tokens is left aside.
+  bool has_bans() const;
   // How many of the output's last tokens end it: an end token, or a stop sequence. 0 if it goes on.
   size_t ending_of(std::span<const TokenId> latest_tokens, int output_length) const;
 };

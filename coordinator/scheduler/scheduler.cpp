@@ -119,13 +119,21 @@ std::optional<StepPlan> Scheduler::plan() {
 
 StepMasks Scheduler::masks() {
   in_flight_.front().awaits_masks = false;
-  return masker_.masks_for(in_flight_.front().segments, roster_);
+  const std::vector<PlannedSegment>& segments = in_flight_.front().segments;
+  StepMasks masks = masker_.masks_for(segments, roster_);
+  ++update_round_;
+  for (const PlannedSegment& planned : segments) {
+    if (Sequence* sequence = roster_.holder(planned.lease); sequence != nullptr && planned.draws())
+      end_if_forced(*sequence);
+  }
+  return masks;
 }
 
 void Scheduler::retire(StepResult result) {
   const PlannedStep step = std::move(in_flight_.front());
   in_flight_.pop_front();
   ++retired_steps_;
+  ++update_round_;
   for (size_t index = 0; index < step.segments.size(); ++index) {
     const PlannedSegment& planned = step.segments[index];
     if (Sequence* sequence = roster_.holder(planned.lease)) {
@@ -246,6 +254,21 @@ void Scheduler::extend(Sequence& sequence, const PlannedSegment& planned, Segmen
   if (sequence.guidance) masker_.follow(sequence, std::move(result.draft));
 }
 
+// The step that is running could only draw the same tokens, so its result is dropped.
+void Scheduler::end_if_forced(Sequence& sequence) {
+  const std::span<const TokenId> rest = forced_rest(sequence);
+  if (rest.empty()) return;
+  ChoiceUpdate& choice = update_of(sequence.group).choices.emplace_back();
+  choice.index = sequence.index;
+  for (const TokenId token : rest) {
+    sequence.tokens.push_back(token);
+    choice.token_ids.push_back(token);
+    choice.finish_reason = finish_reason(sequence);
+    if (choice.finish_reason) break;
+  }
+  end_choice(sequence);
+}
+
 void Scheduler::park_beam(Sequence& beam, SegmentResult& result) {
   if (result.tokens.front() == kNoToken ? !beam.may_ban_all(limits_.vocab_size) : has_nan(result, 0)) {
     return fail(beam.group, count_non_finite());
@@ -290,12 +313,12 @@ void Scheduler::advance_beams(Group& group) {
 }
 
 Update& Scheduler::update_of(Group& group) {
-  if (group.last_updated_step != retired_steps_) {
+  if (group.last_update_round != update_round_) {
     group.update_index = events_.updates.size();
     RequestUpdate& added = events_.updates.emplace_back();
     added.id = group.id;
     added.update.prompt_logprobs = std::exchange(group.prompt_scores, {});
-    group.last_updated_step = retired_steps_;
+    group.last_update_round = update_round_;
   }
   Update& update = events_.updates[group.update_index].update;
   update.usage = group.usage;

@@ -45,6 +45,7 @@ class Scheduler {
   std::optional<StepPlan> plan();
 
   // After a masked plan, no other can be made until masks() is called, once all earlier steps are retired.
+  // That may end answers whose rest is forced.
   bool awaits_masks() const { return !in_flight_.empty() && in_flight_.back().awaits_masks; }
   StepMasks masks();
 
@@ -63,6 +64,7 @@ class Scheduler {
   void count_tree(Sequence& sequence, int rows, const SegmentResult& result);
   void fork_choices(Sequence& leader);
   void extend(Sequence& sequence, const PlannedSegment& planned, SegmentResult& result);
+  void end_if_forced(Sequence& sequence);
   void park_beam(Sequence& beam, SegmentResult& result);
   void advance_beams(Group& group);
   Update& update_of(Group& group);
@@ -78,6 +80,7 @@ class Scheduler {
   std::unordered_map<RequestId, Group> groups_;  // After roster_, whose pages they give back.
   std::deque<PlannedStep> in_flight_;
   int64_t retired_steps_ = 0;
+  int64_t update_round_ = 0;  // A request gets at most one update in each.
   int64_t non_finite_ = 0;
   SpeculationStats speculation_;
   SchedulerEvents events_;

@@ -103,8 +103,8 @@ struct Group {
 
   Usage usage;
   int64_t last_counted_step = 0;
-  int64_t last_updated_step = 0;
-  size_t update_index = 0;  // Of that step's update among the events.
+  int64_t last_update_round = 0;
+  size_t update_index = 0;  // Of that round's update among the events.
 };
 
 }  // namespace gorgon

@@ -41,6 +41,15 @@ int count_maskless(const Sequence& sequence, const PlannedSegment& planned, cons
   return masked < drafts_in(planned) ? std::max(sequence.drafts_left() - masked, 0) : 0;
 }
 
+// Whether a mask with one token tells all that the step would. Without overlap, the step has run by then.
+bool may_skip_to_end(const Sequence& sequence, const StepLimits& limits) {
+  const PreparedRequest& prepared = sequence.prepared;
+  // The other choices are forked at the first token.
+  return limits.steps_in_flight > 1 && limits.node_chances.size() > 1 && prepared.speculate &&
+         !prepared.params.logprobs && !prepared.has_bans() &&
+         sequence.output_length() >= std::max(prepared.params.min_tokens, 1);
+}
+
 }  // namespace
 
 StepMasks StepMasker::masks_for(const std::vector<PlannedSegment>& segments, Roster& roster) {
@@ -62,8 +71,9 @@ StepMasks StepMasker::masks_for(const std::vector<PlannedSegment>& segments, Ros
     if (sequence == nullptr) continue;
     const PreparedRequest& prepared = sequence->prepared;
     if (!sequence->guidance) {
-      sequence->guidance = std::make_shared<Guidance>(
-          Guide(prepared.grammar->grammar(), *prepared.tokenizer, prepared.end_tokens, limits_.vocab_size));
+      sequence->guidance =
+          std::make_shared<Guidance>(Guide(prepared.grammar->grammar(), *prepared.tokenizer,
+                                           prepared.end_tokens, prepared.usual_end, limits_.vocab_size));
     }
     const Guidance& guidance = *sequence->guidance;
     if (guidance.walking || (guidance.slow && guidance.walked_length == sequence->output_length())) continue;
@@ -71,6 +81,7 @@ StepMasks StepMasker::masks_for(const std::vector<PlannedSegment>& segments, Ros
     order.draft = draft_of(*sequence, planned);
     order.is_chain = planned.segment.kind == SegmentKind::Chain;
     order.finds_forced = sequence->draft_nodes > 1;
+    order.finds_rest = !order.is_chain && may_skip_to_end(*sequence, limits_);
     // A prompt's step is longer than the last one suggests.
     order.deadline = after(order.is_chain ? Seconds(patience / 2) : for_drafts);
   }
@@ -109,6 +120,11 @@ void fork_guidance(Sequence& child, const Sequence& parent) {
   if (!parent.guidance) return;
   child.guidance = std::make_shared<Guidance>(parent.guidance->guide);
   child.guidance->walked_length = parent.guidance->walked_length;
+}
+
+std::span<const TokenId> forced_rest(const Sequence& sequence) {
+  if (!sequence.guidance || sequence.guidance->walking) return {};
+  return sequence.guidance->guide.masks().forced_rest;
 }
 
 std::optional<RequestError> grammar_failure(const Sequence& sequence) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "coordinator/guidance/mask_maker.h"
@@ -32,6 +33,9 @@ class StepMasker {
 
 // A beam goes on from its parent's place in the grammar.
 void fork_guidance(Sequence& child, const Sequence& parent);
+
+// Right after masks_for(): the tokens that must end the answer, if it need not wait for them.
+std::span<const TokenId> forced_rest(const Sequence& sequence);
 
 // Set if the sequence's last masks could not be made, so that what it drew is of no use.
 std::optional<RequestError> grammar_failure(const Sequence& sequence);

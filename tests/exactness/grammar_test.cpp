@@ -1,12 +1,16 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <limits>
+#include <set>
+
 #include "coordinator/guidance/guide.h"
 #include "tests/exactness/rig.h"
 
 namespace gorgon {
 namespace {
 
+using testing::ElementsAre;
 using testing::HasSubstr;
 
 Request constrained(const std::string& constraint, int max_tokens = 200) {
@@ -20,6 +24,21 @@ RigOptions with_text(RigOptions options, int steps_in_flight) {
   options.engine.end_tokens = {0};
   options.worker.steps_in_flight = steps_in_flight;
   return options;
+}
+
+// Asks until the answer takes no more than `steps`, since on a busy machine some masks come too late.
+Update fewest_steps(Rig& rig, const Request& request, const Update& expected, int steps) {
+  for (int tries = 1;; ++tries) {
+    Update answer = rig.complete(request);
+    expect_same_answer(answer, expected);
+    if (answer.usage.steps <= steps || tries == 100) return answer;
+  }
+}
+
+Guide guide_over_bytes(const std::string& source) {
+  const Tokenizer tokenizer = Tokenizer::of_bytes();
+  const grammar::Rule rule{grammar::Rule::Kind::Source, source};
+  return {{rule, grammar::Vocabulary(tokenizer, 256)}, tokenizer, {0}, kNoToken, 256};
 }
 
 // So ambiguous that each byte costs the parser more than the last.
@@ -57,14 +76,45 @@ TEST_P(Grammars, AForcedOpeningIsVerifiedWithThePrompt) {
   const Request request = constrained(R"({"regex": "abcdefghijk: [12]"})", 14);
   const Update expected = plain.complete(request);
   EXPECT_EQ(expected.usage.steps, 14);
-  // On a busy machine, some of its masks may come too late.
-  Update answer;
-  for (int tries = 0; tries < 100 && answer.usage.steps != 1; ++tries) {
-    answer = drafting.complete(request);
-    expect_same_answer(answer, expected);
-  }
+  const Update answer = fewest_steps(drafting, request, expected, 1);
   EXPECT_EQ(answer.usage.steps, 1);
   EXPECT_EQ(answer.usage.accepted_draft_tokens, 0);
+}
+
+TEST_P(Grammars, AForcedRestWaitsForNoStepThatOverlaps) {
+  Rig plain(with_text({}, GetParam()));
+  Rig drafting(with_text(drafting_with(DrafterKind::Ngram), GetParam()));
+  for (const char* constraint : {R"({"choice": ["a", "b"]})", R"({"choice": ["yes", "no"]})"}) {
+    Request request = constrained(constraint);
+    EXPECT_EQ(fewest_steps(drafting, request, plain.complete(request), 1).usage.steps == 1, GetParam() == 2);
+    request.sampling.logprobs = 0;
+    EXPECT_GE(drafting.complete(request).usage.steps, 2);
+  }
+}
+
+TEST_P(Grammars, AForcedRestHeedsEveryOption) {
+  Rig plain(with_text({}, GetParam()));
+  Rig drafting(with_text(drafting_with(DrafterKind::Ngram), GetParam()));
+  const std::function<void(SamplingParams&)> options[] = {
+      [](auto& params) { params.max_tokens = 3; },
+      [](auto& params) { params.min_tokens = 9; },
+      [](auto& params) { params.n = 3; },
+      [](auto& params) { params.logprobs = 2; },
+      [](auto& params) { params.stop = {"yx"}; },
+      [](auto& params) {
+        params.stop_token_sequences = {{'y', 'x'}};
+      },
+      [](auto& params) { params.bad_words = {"z"}; },
+      [](auto& params) { params.no_repeat_ngram_size = 2; },
+      [](auto& params) {
+        params.logit_bias = {{'z', -std::numeric_limits<float>::infinity()}};
+      }};
+  for (size_t index = 0; index < std::size(options); ++index) {
+    SCOPED_TRACE(index);
+    Request request = constrained(R"({"regex": "[12]xyxyz"})");
+    options[index](request.sampling);
+    expect_same_answer(drafting.complete(request), plain.complete(request));
+  }
 }
 
 TEST_P(Grammars, ASlowOneChangesNoAnswer) {
@@ -85,12 +135,51 @@ TEST_P(Grammars, ASlowOneChangesNoAnswer) {
 
 INSTANTIATE_TEST_SUITE_P(StepsInFlight, Grammars, testing::Values(1, 2));
 
+TEST(EndTokens, AnAnswerThatCanOnlyEndDoesSoAsThePromptsLastTurnDid) {
+  RigOptions options = with_text({}, 1);
+  options.engine.end_tokens = {0, 1};
+  Rig rig(options);
+  const auto ends_of = [&](Request request, const std::vector<TokenId>& prompt) {
+    request.prompt = prompt;
+    request.sampling.n = 16;
+    request.sampling.temperature = 2;
+    std::set<TokenId> ends;
+    for (const ChoiceUpdate& choice : rig.complete(request).choices) ends.insert(choice.token_ids.back());
+    return ends;
+  };
+  Request closed = constrained(R"({"choice": ["a"]})");
+  EXPECT_THAT(ends_of(closed, {0, 5, 1, 6}), ElementsAre(1));
+  EXPECT_THAT(ends_of(closed, {1, 5, 0, 6}), ElementsAre(0));
+  EXPECT_THAT(ends_of(closed, {5, 6}), ElementsAre(0, 1));
+  EXPECT_THAT(ends_of(constrained(R"({"regex": "a+"})"), {5, 1, 6}), ElementsAre(0, 1));
+  closed.sampling.logit_bias = {{1, -std::numeric_limits<float>::infinity()}};
+  EXPECT_THAT(ends_of(closed, {5, 1, 6}), ElementsAre(0));
+}
+
+TEST(Guide, PastItsDeadlineMakesOnlyTheRootsMask) {
+  const auto masks_until = [](std::chrono::steady_clock::time_point deadline) {
+    Guide guide = guide_over_bytes("root ::= [ab]+");
+    guide.walk({.draft = {{'a', 0}, {'c', 0}, {'b', 1}}, .deadline = deadline});
+    return guide.masks().node_masks;
+  };
+  EXPECT_THAT(masks_until(std::chrono::steady_clock::time_point::max()), ElementsAre(0, 1, kUnreachable, 2));
+  EXPECT_THAT(masks_until({}), ElementsAre(0, kUnreachable, kUnreachable, kUnreachable));
+}
+
+TEST(Guide, FindsARestOnlyWhereNoChoiceIsLeft) {
+  const auto rest_of = [](const char* source) {
+    Guide guide = guide_over_bytes(source);
+    guide.walk({.finds_rest = true, .deadline = std::chrono::steady_clock::time_point::max()});
+    return guide.masks().forced_rest;
+  };
+  EXPECT_THAT(rest_of(R"(root ::= "ab")"), ElementsAre('a', 'b', 0));
+  for (const char* source : {R"(root ::= "ab" [12])", R"(root ::= "ab" "c"?)", R"(root ::= [12] "ab")"})
+    EXPECT_THAT(rest_of(source), testing::IsEmpty()) << source;
+}
+
 TEST(Guide, ForeseesTheKeyAfterAValueThatCannotEndYet) {
-  const Tokenizer tokenizer = Tokenizer::of_bytes();
   for (const char* value : {R"("red" | "green")", R"([2-9] [0-9] "-" [A-C])", R"([a-z,]*)"}) {
-    const grammar::Rule rule{grammar::Rule::Kind::Source,
-                             fmt::format(R"(root ::= ({}) "\", key: " [12])", value)};
-    Guide guide({rule, grammar::Vocabulary(tokenizer, 256)}, tokenizer, {0}, 256);
+    Guide guide = guide_over_bytes(fmt::format(R"(root ::= ({}) "\", key: " [12])", value));
     guide.walk({.finds_forced = true});
     const ForcedRun& run = guide.masks().forced_runs.at(1);
     EXPECT_EQ(std::string(run.tokens, run.tokens + run.length), "\", key: ") << value;

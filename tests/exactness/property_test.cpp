@@ -90,7 +90,16 @@ void draw_grammar(SamplingParams& params, Dice& dice) {
       R"({"regex": "\\x05\\x03\\x06\\x04\\x04\\x03\\x05\\x06\\x06\\x03\\x04\\x05[\\x03-\\x06]{3,20}"})",
       R"({"choice": ["", "\u0003\u0004\u0004\u0005\u0006\u0003\u0003", "\u0003\u0005\u0005\u0005\u0004", "\u0006"]})",
       R"({"grammar": "root ::= pair pair+\npair ::= [\\x03] pair* [\\x04] [\\x05] [\\x03] | [\\x06-\\x27]"})",
+      R"({"regex": "[\\x03-\\x27]{2,6}\\x04\\x06\\x05"})",
   })};
+  if (dice.one_in(2)) return;
+  // Only such a request ends without a step, and few others are like it by chance.
+  params.logit_bias.clear();
+  params.bad_words.clear();
+  params.bad_token_sequences.clear();
+  params.no_repeat_ngram_size = 0;
+  params.logprobs.reset();
+  params.normalize_logprobs = false;
 }
 
 struct Case {
@@ -198,6 +207,10 @@ class Property : public testing::TestWithParam<Drafting> {
       if (!params.structured_outputs.empty() && params.n == 1 && params.num_beams == 1 && !answer.error)
         constrained_drafts_ += answer.usage.completion_tokens - answer.usage.steps;
     }
+    // Once more, now that its pages may be cached.
+    const Update again = loaded.complete(cases.back().request);
+    expect_same_answer(again, cases.back().expected);
+    cached_tokens_ += again.usage.cached_tokens;
     preemptions_ += loaded.stats().preemptions;
     accepted_tokens_ += loaded.stats().speculation.accepted_tokens;
   }
