@@ -9,7 +9,9 @@ namespace gorgon {
 // Every node that one sequence's search has seen, level by level.
 struct SearchTree {
   static constexpr int kMaxWidth = 10;
-  static constexpr int kMaxNodes = kMaxWidth + (kMaxDraftDepth - 1) * kMaxWidth * kMaxWidth;
+  // Where the drafter is unsure, the root's 20th child is likelier than most nodes further down.
+  static constexpr int kMaxRootWidth = 24;
+  static constexpr int kMaxNodes = kMaxRootWidth + (kMaxDraftDepth - 1) * kMaxWidth * kMaxWidth;
   static constexpr int kRoot = -1;
   struct Node {
     Candidate token;  // Scored by the chance of its whole path, or none() if logits ran out.
@@ -20,10 +22,11 @@ struct SearchTree {
 };
 
 // One pass of a drafter. It has a row for each root at depth 0, and later `width` rows for each sequence.
-// Every row gets `width` children.
+// A root gets `root_width` children, and every other row `width`.
 struct SearchLevel {
   int depth = 0;
   int width = 0;
+  int root_width = 0;
   int segment_count = 0;
   const Verdict* verdicts = nullptr;
   RowInfo* rows = nullptr;         // The search sets just their tokens, for Backend::embed.
@@ -32,9 +35,10 @@ struct SearchLevel {
 
   constexpr int rows_each() const { return depth == 0 ? 1 : width; }
   constexpr int row_count() const { return segment_count * rows_each(); }
+  constexpr int children_each() const { return depth == 0 ? root_width : width; }
   constexpr Range children() const {
-    const int end = width + depth * width * width;
-    return {end - rows_each() * width, end};
+    const int end = root_width + depth * width * width;
+    return {end - rows_each() * children_each(), end};
   }
 
   // A sequence that gained no token keeps its draft, and its rows only pad.
@@ -85,7 +89,7 @@ struct AddChildren {
   static constexpr int kThreads = 128;
   struct Scratch {
     TopSelector<kThreads> selector;
-    Candidate best[SearchTree::kMaxWidth];
+    Candidate best[SearchTree::kMaxRootWidth];
   };
   SearchLevel level;
   const Candidate* weighed = nullptr;  // From WeighTiles, one rank after the other.
@@ -98,9 +102,10 @@ struct AddChildren {
   template <class Team>
   GORGON_SHARED void run(const Team& team, int row, Scratch& scratch) const {
     if (level.is_idle(row / level.rows_each())) return;
-    const int per_row = tiles * level.width;
+    const int children = level.children_each();
+    const int per_row = tiles * children;
     scratch.selector.select(
-        team, parts * per_row, level.width,
+        team, parts * per_row, children,
         [&](int i) { return part(i / per_row)[row * per_row + i % per_row]; },
         [&](int rank, Candidate best) { scratch.best[rank] = best; });
     const float top = scratch.best[0].score;
@@ -114,7 +119,7 @@ struct AddChildren {
     const int order = row % level.rows_each();
     const int parent = level.depth == 0 ? SearchTree::kRoot : search.expanded[order];
     const float above = level.depth == 0 ? 1 : search.nodes[parent].token.score;
-    for_each(team, level.width, [&](int rank) {
+    for_each(team, children, [&](int rank) {
       const Candidate best = scratch.best[rank];
       Candidate child = Candidate::none();
       // Even with logits that are not finite, no child may outrank its parent.
@@ -122,13 +127,13 @@ struct AddChildren {
         child = {above * fminf(expf(best.score - top) / total, 1),
                  token_map != nullptr ? token_map[best.id] : best.id};
       }
-      search.nodes[level.children().begin + order * level.width + rank] = {child, parent};
+      search.nodes[level.children().begin + order * children + rank] = {child, parent};
     });
   }
 
  private:
   constexpr const Candidate* part(int index) const {
-    return weighed + int64_t{index} * level.row_count() * tiles * (level.width + 1);
+    return weighed + int64_t{index} * level.row_count() * tiles * (level.children_each() + 1);
   }
 };
 
@@ -180,7 +185,7 @@ struct ExpandNodes {
       if (ranking.places[i] >= next.width) return;
       const int row = first_row + ranking.places[i];
       search.expanded[ranking.places[i]] = children.begin + i;
-      next.parent_rows[row] = first_parent + i / level.width;
+      next.parent_rows[row] = first_parent + i / level.children_each();
       next.start_row(row, search.nodes[children.begin + i].token.id);
     });
   }

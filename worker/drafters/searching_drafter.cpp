@@ -35,6 +35,7 @@ void SearchingDrafter::propose(const DraftContext& context) {
   const int nodes = std::min(context.nodes, level_rows() / context.segment_count);
   const int drafts = std::clamp(nodes - 1, 1, max_drafts_);
   SearchLevel level{.width = std::min(drafts, SearchTree::kMaxWidth),
+                    .root_width = std::min(drafts, SearchTree::kMaxRootWidth),
                     .segment_count = context.segment_count,
                     .verdicts = context.verdicts,
                     .rows = rows_,
@@ -77,8 +78,9 @@ void SearchingDrafter::add_children(const DraftContext& context, const SearchLev
   predict(context, level, logits);
   passes_.push_back({level, logits});
 
-  backend_->run({WeighTiles{{logits, vocab_.mine.begin, vocab_.tiles(), level.width, weighed_.mine()}}});
-  const size_t per_part = static_cast<size_t>(rows) * vocab_.tiles() * (level.width + 1);
+  const int children = level.children_each();
+  backend_->run({WeighTiles{{logits, vocab_.mine.begin, vocab_.tiles(), children, weighed_.mine()}}});
+  const size_t per_part = static_cast<size_t>(rows) * vocab_.tiles() * (children + 1);
   backend_->run({AddChildren{.level = level,
                              .weighed = weighed_.gather(per_part),
                              .parts = collectives_->size(),

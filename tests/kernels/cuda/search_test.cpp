@@ -90,6 +90,7 @@ class Search {
   SearchLevel new_level(int depth) {
     return {.depth = depth,
             .width = width_,
+            .root_width = std::min(3 * width_ - 2, SearchTree::kMaxRootWidth),
             .segment_count = kSlots,
             .verdicts = verdicts_,
             .rows = side_.arena.array<RowInfo>(static_cast<size_t>(kSlots) * width_),
@@ -125,9 +126,10 @@ class Search {
   void add_children(const SearchLevel& level) {
     const int rows = level.row_count();
     const Matrix logits = side_.random(rows, kVocab, DType::F32, 300);  // So that a few tokens stand out.
-    auto* weighed = side_.arena.array<Candidate>(static_cast<size_t>(rows) * kTiles * (width_ + 1));
+    const int children = level.children_each();
+    auto* weighed = side_.arena.array<Candidate>(static_cast<size_t>(rows) * kTiles * (children + 1));
     side_.recorded([&] {
-      side_.backend.run({WeighTiles{{logits, 0, kTiles, width_, weighed}}});
+      side_.backend.run({WeighTiles{{logits, 0, kTiles, children, weighed}}});
       side_.backend.run({AddChildren{level, weighed, 1, kTiles, token_map_}});
     });
     for (const RowInfo& row : read_array(side_.backend, level.rows, rows)) {

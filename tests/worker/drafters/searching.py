@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from harness.program import DEVICE, Program
 from worker.made_checkpoints import VOCAB
 
-WIDTH, DRAFTS = 10, 63
+ROOT_WIDTH, WIDTH, DRAFTS = 24, 10, 63
 PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
 ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
 TREES = 6 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
@@ -19,7 +19,7 @@ def grow(logits_after, real_ids, depth):
     for _ in range(depth):
         children = {}
         for path, logits in zip(frontier, logits_after(frontier), strict=True):
-            logprobs, ids = logits.log_softmax(-1).topk(WIDTH)
+            logprobs, ids = logits.log_softmax(-1).topk(min(WIDTH if path else ROOT_WIDTH, len(logits)))
             for logprob, token in zip(logprobs.tolist(), real_ids[ids].tolist(), strict=True):
                 children[(*path, token)] = scores.get(path, 0) + logprob
         scores |= children
