@@ -22,7 +22,7 @@ inline constexpr int kLiveMarks = 16;
 
 // residual += delta, then out = RMSNorm(residual) * weight.
 struct NormArgs {
-  Matrix residual;  // FP32.
+  Matrix residual;  // FP32 or BF16. The norm takes the sum before it is rounded to that.
   Matrix delta;
   const float* weight = nullptr;
   float epsilon = 0;
@@ -81,7 +81,7 @@ class Backend {
                             const Matrix& out) = 0;
   // out = GELU(gate) * up, in the tanh form, from a plain product with such a weight.
   virtual void gelu_gate(const Matrix& gate_up, const Matrix& out) = 0;
-  // A hint: this weight follows the next product, which may fetch some of it into the cache.
+  // A hint: this weight follows the next product or attention, which may fetch some of it into the cache.
   virtual void expect_weight(const Weight& /*weight*/) {}
   virtual void rotate_and_store(const RotateArgs& args) = 0;
   virtual void attend(const AttentionArgs& args) = 0;

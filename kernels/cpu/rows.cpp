@@ -52,11 +52,12 @@ void add_norm(ThreadPool& pool, const NormArgs& args) {
     const int source = args.source_rows != nullptr ? args.source_rows[row] : row;
     const std::span values = read_row(args.delta, source, buffer);
     if (args.delta_weight != nullptr) normalize(values, args.delta_weight, args.epsilon);
-    auto* residual = args.residual.row<float>(source);
     if (!args.starts_residual) {
+      thread_local std::vector<float> residual;
+      read_row(args.residual, source, residual);
       for (size_t i = 0; i < values.size(); ++i) values[i] += residual[i];
     }
-    if (args.source_rows == nullptr) std::ranges::copy(values, residual);
+    if (args.source_rows == nullptr) write_row(values, args.residual, source);
     normalize(values, args.weight, args.epsilon);
     write_row(values, args.out, row);
   });

@@ -48,10 +48,13 @@ class RowNorm {
   }
 
   __device__ __forceinline__ void load_residual(int source) {
-    const float* residual = settled(args_.residual.row<float>(source));
-    for (Eight& sums : sums_) sums = {};
-    for_each_pack<kPacks>(args_.starts_residual ? 0 : args_.out.cols,
-                          [&](int slot, int col) { sums_[slot] = load_floats<kPack>(residual + col); });
+    with_residual(source, [&]<class Stored>(const Stored* residual) {
+      const int cols = args_.starts_residual ? 0 : args_.out.cols;
+      Pack<Stored, kPack> packs[kPacks] = {};
+      for_each_pack<kPacks>(cols, [&](int slot, int col) { packs[slot] = packs[slot].load(residual + col); });
+#pragma unroll
+      for (int slot = 0; slot < kPacks; ++slot) sums_[slot] = packs[slot].floats();
+    });
   }
 
   __device__ __forceinline__ void add(int slot, const Pack<Element, kPack>& packed) {
@@ -66,15 +69,19 @@ class RowNorm {
   // Calls store(byte offset, pack) for this thread's part of the output, and store_scale() on thread 0.
   template <class Store, class StoreScale>
   __device__ __forceinline__ void finish(int source, Store store, StoreScale store_scale) {
+    if (args_.source_rows == nullptr) {
+      with_residual(source, [&](auto* residual) {
+        each([&](int slot, int col) { store_floats(residual + col, sums_[slot]); });
+      });
+    }
     Sums mine{0, 0};
-    each([&](int slot, int col) {
+    each([&](int slot, int) {
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
         mine.squares = fmaf(sums_[slot].at[i], sums_[slot].at[i], mine.squares);
         weighted_[slot].at[i] *= sums_[slot].at[i];
       }
       mine.largest = largest_magnitude(mine.largest, weighted_[slot]);
-      if (args_.source_rows == nullptr) store_floats(args_.residual.row<float>(source) + col, sums_[slot]);
     });
     const Sums all = BlockTeam<kRowThreads>::reduce(mine, [](Sums a, Sums b) {
       return Sums{a.squares + b.squares, fmaxf(a.largest, b.largest)};
@@ -100,6 +107,13 @@ class RowNorm {
   template <class Body>
   __device__ __forceinline__ void each(Body body) const {
     for_each_pack<kPacks>(args_.out.cols, body);
+  }
+
+  template <class Body>
+  __device__ __forceinline__ void with_residual(int source, Body body) const {
+    std::byte* row = settled(args_.residual.row(source));
+    if (args_.residual.dtype == DType::F32) return body(reinterpret_cast<float*>(row));
+    body(reinterpret_cast<BFloat16*>(row));
   }
 
   const NormArgs& args_;

@@ -27,15 +27,15 @@ Decoder::RopeTables Decoder::make_tables(const ModelConfig& config, const Rope& 
   return {forward, arena.copy_of(rotation_table(config, plain, positions))};
 }
 
-Decoder::Decoder(const ModelConfig& config, const Shard& shard, DType activations, int max_rows,
-                 int max_positions, Arena& arena, Collectives& collectives)
+Decoder::Decoder(const ModelConfig& config, const Shard& shard, DType activations, DType residual,
+                 int max_rows, int max_positions, Arena& arena, Collectives& collectives)
     : shard_(shard),
       config_(config),
       backend_(&arena.backend()),
       collectives_(&collectives),
       rope_(make_tables(config, {config.rope_theta, config.rope_scaling}, max_positions, arena)),
       local_rope_(config.local_rope ? make_tables(config, *config.local_rope, max_positions, arena) : rope_),
-      residual_(arena.matrix(max_rows, config.hidden_size, DType::F32)),
+      residual_(arena.matrix(max_rows, config.hidden_size, residual)),
       delta_(summed_matrix(max_rows, config.hidden_size, activations, arena, collectives)),
       normed_(max_rows, config.hidden_size, activations, arena),
       qkv_(arena.matrix(max_rows, (shard.query_heads.size() + 2 * shard.kv_heads.size()) * config.head_dim,
@@ -114,6 +114,7 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
                               const KvLayer& kv) {
   const Matrix qkv = project(layer, input, shard_.query_heads.size(), batch, kv);
   const Matrix attended = attended_.for_weight(layer.output, input.rows);
+  backend_->expect_weight(layer.output);
   for (const SegmentGroup& group : {batch.trees, batch.chains}) {
     if (group.rows.size() == 0) continue;
     backend_->attend({.qkv = qkv,

@@ -57,8 +57,8 @@ Matrix columns(Matrix matrix, Range range);
 // its output in delta(). The next sum_and_norm() adds up the parts, and adds them to residual().
 class Decoder {
  public:
-  Decoder(const ModelConfig& config, const Shard& shard, DType activations, int max_rows, int max_positions,
-          Arena& arena, Collectives& collectives);
+  Decoder(const ModelConfig& config, const Shard& shard, DType activations, DType residual, int max_rows,
+          int max_positions, Arena& arena, Collectives& collectives);
 
   // Needed before it runs layers that have 4-bit weights.
   void make_room_for(std::span<const LayerWeights> layers, Arena& arena);

@@ -6,6 +6,14 @@
 #include "kernels/shared/ops.h"
 
 namespace gorgon {
+namespace {
+
+// Beside what FP8 products round away, 16 bits lose next to nothing, and save a norm a third of its traffic.
+DType residual_type(const ModelConfig& config, const Precision& precision) {
+  return precision.activations == DType::BF16 && precision.multiplies_fp8(config) ? DType::BF16 : DType::F32;
+}
+
+}  // namespace
 
 void cap_logits(float cap, const Matrix& logits, Backend& backend) {
   if (cap > 0 && logits.rows > 0) backend.run({Rescale{logits, cap, true}});
@@ -18,7 +26,8 @@ Model::Model(const ModelConfig& config, const Shard& shard, const Precision& pre
       precision_(precision),
       weights_(std::move(weights)),
       backend_(&arena.backend()),
-      decoder_(config, shard, precision.activations, max_rows, max_positions, arena, collectives),
+      decoder_(config, shard, precision.activations, residual_type(config, precision), max_rows,
+               max_positions, arena, collectives),
       hidden_(arena.matrix(max_rows, config.hidden_size, precision.activations)),
       local_rows_(config.local_window > 0 ? arena.array<RowInfo>(max_rows) : nullptr) {
   decoder_.make_room_for(weights_.layers, arena);

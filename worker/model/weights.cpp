@@ -37,7 +37,7 @@ TensorPart reordered(TensorPart part, const std::vector<int>& order) {
 // For sources that cannot see the tensors.
 WeightTypes expected_types(const ModelConfig& config, const Precision& precision) {
   WeightTypes types = precision.types(config.fp8_weights);
-  types.int4 = precision.quantize == Quantize::Int4 || config.int4_layout != Int4Layout::None;
+  types.int4 = precision.has_int4(config);
   return types;
 }
 

@@ -20,6 +20,14 @@ struct Precision {
   bool widens = false;       // Turn a checkpoint's FP8 matrices into the weights' type.
   bool int4_in_fp8 = false;  // Weights of 4 bits multiply FP8 activations, and have FP8 Medusa heads.
 
+  // Both are about a model's layers.
+  bool has_int4(const ModelConfig& config) const {
+    return quantize == Quantize::Int4 || config.int4_layout != Int4Layout::None;
+  }
+  bool multiplies_fp8(const ModelConfig& config) const {
+    return has_int4(config) ? int4_in_fp8 : types(config.fp8_weights).fp8;
+  }
+
   // For a drafter. `stored_in_fp8` is for sources that cannot see the tensors.
   WeightTypes types(bool stored_in_fp8 = false) const {
     return {weights, quantize == Quantize::Fp8 || (stored_in_fp8 && !widens), !widens, false, int4_in_fp8};

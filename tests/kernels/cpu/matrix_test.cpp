@@ -159,5 +159,24 @@ TEST_P(MatrixTest, AddNormMatchesDoublePrecision) {
   }
 }
 
+TEST_P(MatrixTest, AddNormRoundsANarrowResidualButNotWhatItNorms) {
+  constexpr int kWidth = 43;
+  const auto weight = values(random(1, kWidth, DType::F32));
+  const NormArgs narrow{random(3, kWidth, DType::BF16), random(3, kWidth, DType::BF16), weight.data(), 0.01F,
+                        arena.matrix(3, kWidth, DType::F32)};
+  NormArgs wide = narrow;
+  wide.residual = arena.matrix(3, kWidth, DType::F32);
+  wide.out = arena.matrix(3, kWidth, DType::F32);
+  backend->convert(narrow.residual, wide.residual, nullptr);
+  backend->add_norm(narrow);
+  backend->add_norm(wide);
+
+  const Matrix rounded = arena.matrix(3, kWidth, DType::BF16);
+  backend->convert(wide.residual, rounded, nullptr);
+  EXPECT_EQ(values(narrow.residual), values(rounded));
+  EXPECT_NE(values(narrow.residual), values(wide.residual));
+  EXPECT_EQ(values(narrow.out), values(wide.out));
+}
+
 }  // namespace
 }  // namespace gorgon

@@ -28,13 +28,15 @@ TEST_F(Rows, EmbedZeroesOtherRanksTokens) {
 
 TEST_F(Rows, AddNorm) {
   for (const DType dtype : kActivationTypes) {
-    for (const DType out_type : {dtype, DType::FP8}) {
+    for (const auto& [residual_type, out_type] :
+         {std::pair{DType::F32, dtype}, {DType::F32, DType::FP8}, {DType::BF16, DType::FP8}}) {
       for (const int width : {576, 8192, 16384}) {
-        SCOPED_TRACE(fmt::format("{} to {}, {} wide", name_of(dtype), name_of(out_type), width));
-        const auto norms = [=](Side& side) {
-          NormArgs first{side.poisoned(5, width, DType::F32), side.random(5, width, dtype),
-                         side.random_vector(width),           1e-5F,
-                         side.poisoned(5, width, out_type),   true};
+        SCOPED_TRACE(fmt::format("{} and {} to {}, {} wide", name_of(dtype), name_of(residual_type),
+                                 name_of(out_type), width));
+        const auto norms = [=, residual = residual_type, out_type = out_type](Side& side) {
+          NormArgs first{side.poisoned(5, width, residual), side.random(5, width, dtype),
+                         side.random_vector(width),         1e-5F,
+                         side.poisoned(5, width, out_type), true};
           NormArgs second = first;
           second.starts_residual = false;
           second.delta = side.random(5, width, dtype, 3);

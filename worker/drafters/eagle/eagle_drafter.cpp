@@ -25,7 +25,7 @@ EagleDrafter::EagleDrafter(const EagleWeights& weights, const DrafterSetup& setu
                        setup),
       weights_(weights),
       max_rows_(std::max(setup.limits.max_rows, level_rows())),
-      decoder_(weights.config, weights.shard, setup.model.precision().activations, max_rows_,
+      decoder_(weights.config, weights.shard, setup.model.precision().activations, DType::F32, max_rows_,
                setup.positions + kMaxDraftDepth, setup.workspace, setup.collectives),
       tapped_(setup.workspace.matrix(setup.limits.max_rows, weights.fc.cols,
                                      setup.model.precision().activations)),

@@ -27,14 +27,12 @@ MedusaWeights stored_or_random(const WorkerOptions& options, const Model& model,
                                precision, model.lm_head(), arena);
 }
 
-// Beside layers of 4 bits, heads of 16 would take a twentieth of the step. So they are FP8, with a copy of
-// the output matrix if they share it.
+// Beside layers that multiply FP8, a second pass over a 16-bit output matrix takes up to a twelfth of the
+// step. So heads that share it get an FP8 copy, and beside 4 bits they are FP8 themselves.
 MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, Arena& arena) {
   Precision precision = model.precision();
-  const bool has_int4 =
-      precision.quantize == Quantize::Int4 || model.config().int4_layout != Int4Layout::None;
-  if (!has_int4 || !precision.int4_in_fp8) return stored_or_random(options, model, precision, arena);
-  precision.quantize = Quantize::Fp8;
+  if (!precision.multiplies_fp8(model.config())) return stored_or_random(options, model, precision, arena);
+  if (precision.has_int4(model.config())) precision.quantize = Quantize::Fp8;
   MedusaWeights weights = stored_or_random(options, model, precision, arena);
   if (weights.shares_lm_head) {
     weights.projections = {arena.matrix(model.lm_head().rows, model.lm_head().cols, DType::FP8)};
