@@ -145,6 +145,16 @@ __device__ __forceinline__ void copy_box_to_pair(uint32_t target, const CUtensor
       : "memory");
 }
 
+__device__ __forceinline__ void copy_box_to_pair(uint32_t target, const CUtensorMap& map, int4 at,
+                                                 Barrier& barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(target),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)), "h"(uint16_t{3}),
+      "l"(policy)
+      : "memory");
+}
+
 __device__ __forceinline__ void store_box(const CUtensorMap& map, int2 at, uint32_t source) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"

@@ -201,7 +201,9 @@ class CudaBackend final : public Backend {
 
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
 
-  void attend(const AttentionArgs& args) override { cuda::attend(queue(), args, deterministic_); }
+  void attend(const AttentionArgs& args) override {
+    cuda::attend(queue(), args, deterministic_, std::exchange(next_weight_, {}));
+  }
 
   void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) override {
     cuda::convert(queue(), in, out, source_rows);

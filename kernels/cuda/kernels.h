@@ -20,7 +20,8 @@ void silu_gate(const Queue& queue, const Matrix& gate_up, const Matrix& out);
 void gelu_gate(const Queue& queue, const Matrix& gate_up, const Matrix& out);
 void rotate_and_store(const Queue& queue, const RotateArgs& args);
 
-// `deterministic` fixes the order of arithmetic by the number of heads alone.
-void attend(const Queue& queue, const AttentionArgs& args, bool deterministic);
+// `deterministic` fixes the order of arithmetic by the number of heads alone. `next_weight` is a hint:
+// worth bringing into L2 while attention leaves the memory idle.
+void attend(const Queue& queue, const AttentionArgs& args, bool deterministic, const Matrix& next_weight);
 
 }  // namespace gorgon::cuda

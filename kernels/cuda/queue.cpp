@@ -32,9 +32,9 @@ void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& sh
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (shape.cluster > 1) {
+  if (shape.cluster.x * shape.cluster.y > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, 1};
     attributes[count].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
     attributes[count++].val.clusterSchedulingPolicyPreference = cudaClusterSchedulingPolicyLoadBalancing;
   }

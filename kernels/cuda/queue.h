@@ -29,7 +29,7 @@ struct LaunchShape {
   dim3 blocks;
   int threads = 0;
   size_t shared_bytes = 0;
-  int cluster = 1;
+  dim3 cluster = {};
 };
 
 void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& shape, void* argument);

@@ -1,22 +1,10 @@
 #include "kernels/cuda/attention/attention.h"
 
-#include <bit>
-
 #include "kernels/cuda/kernels.h"
 
 namespace gorgon::cuda {
-namespace {
 
-// About what fills the device with a whole tree's queries. Where that takes many, longer runs leave some
-// unused in a short context, since each costs a merge.
-Splits fixed_splits(int query_heads) {
-  const int count = std::clamp(static_cast<int>(std::bit_ceil(256U / query_heads)), 4, kMaxAttentionSplits);
-  return {count, count == kMaxAttentionSplits ? 7 : 6};
-}
-
-}  // namespace
-
-void attend(const Queue& queue, const AttentionArgs& args, bool deterministic) {
+void attend(const Queue& queue, const AttentionArgs& args, bool deterministic, const Matrix& next_weight) {
   const AttentionScratch& scratch = args.scratch;
   const int64_t queries = int64_t{args.row_range.size()} * args.query_heads;
   if (queries > scratch.parts) throw std::logic_error("attention has more rows than its scratch");
@@ -33,7 +21,7 @@ void attend(const Queue& queue, const AttentionArgs& args, bool deterministic) {
     decode_spans(queue, args, parts);
   } else {
     if (parts.count == 1 && !deterministic) parts.splits = {};
-    (general ? attend_to_general_spans : attend_to_spans)(queue, args, parts);
+    general ? attend_to_general_spans(queue, args, parts) : attend_to_spans(queue, args, parts, next_weight);
   }
   if (args.out.dtype != DType::FP8 || finishes_to_fp8(args, parts))
     return finish_attention(queue, args, parts);

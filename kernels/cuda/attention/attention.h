@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -54,6 +55,13 @@ inline ScoreScales score_scales(const AttentionArgs& args) {
   return {std::numbers::log2e_v<float> * args.score_cap, 2 * score_scale(args) / args.score_cap};
 }
 
+// About what fills the device with a whole tree's queries. Where that takes many, longer runs leave some
+// unused in a short context, since each costs a merge.
+inline Splits fixed_splits(int query_heads) {
+  const int count = std::clamp(static_cast<int>(std::bit_ceil(256U / query_heads)), 4, kMaxAttentionSplits);
+  return {count, count == kMaxAttentionSplits ? 7 : 6};
+}
+
 // Heads of 256 and soft caps have kernels of their own, and cost the others nothing.
 inline bool is_general(const AttentionArgs& args) { return args.kv.head_dim > 128 || args.score_cap > 0; }
 int general_span_blocks(const AttentionArgs& args);
@@ -61,7 +69,8 @@ void attend_to_general_spans(const Queue& queue, const AttentionArgs& args, cons
 
 // How many blocks attend_to_spans() takes for each part.
 int span_blocks(const Queue& queue, const AttentionArgs& args);
-void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                     const Matrix& next_weight);
 
 // The same bits in one part, faster for large batches over an FP8 cache.
 bool suits_decode_spans(const Queue& queue, const AttentionArgs& args);

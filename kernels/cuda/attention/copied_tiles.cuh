@@ -17,7 +17,6 @@ class CopiedTiles {
   static constexpr int kAhead = kFp8 || kThreads > kWarpgroup ? 2 : 1;
   static constexpr int kKept = kThreads / kWarpgroup;  // How many of the latest tiles stay valid.
   static constexpr bool kKeepsValues = kKept > 1;      // The tile before's, past the next keys().
-  static constexpr bool kRunsFree = false;             // keys() has block-wide barriers.
   static constexpr int kBuffers = kFp8 ? kAhead : kAhead + kKept;
   static constexpr int kSharedBytes =
       kBuffers * 2 * kStoredBytes + (kFp8 ? kKept * 2 * kWideBytes : 0) + kSwizzleBytes;
@@ -35,7 +34,7 @@ class CopiedTiles {
 
   __device__ __forceinline__ void start() {
 #pragma unroll 1
-    for (int tile = 0; tile < kAhead; ++tile) request();
+    for (int tile = 0; tile < kAhead; ++tile) request(true);
   }
 
   // The address of the next tile's keys. request() must follow.
@@ -54,12 +53,13 @@ class CopiedTiles {
     return tile;
   }
 
+  __device__ __forceinline__ uint32_t first_keys() { return keys(); }
   __device__ void release_keys() { values_ = newer_values_; }
   // Of the tile whose keys were last released.
   __device__ uint32_t values() const { return values_; }
   __device__ void release_values() {}
 
-  __device__ __forceinline__ void request() {
+  __device__ __forceinline__ void request(bool /*has_next*/) {
     if (!walk_.done()) {
       const Range visible = walk_.visible();
       if (walk_.start() >= visible.begin && walk_.start() + kAttentionTile <= visible.end) {

@@ -16,18 +16,18 @@ constexpr int mapped_tiles_bytes(int head_dim, int stages) {
 
 // A walk's tiles of a 16-bit paged KV cache, in two rings that TMA fills. A warpgroup of its own fetches
 // them, each warp one page of every tile. The kThreads threads that multiply make the calls of CopiedTiles.
-template <int kHeadDim, int kThreads>
+// With kPaired, two blocks that are neighbours in y have one walk, and each fetches half for both.
+template <int kHeadDim, int kThreads, bool kPaired>
 class MappedTiles {
  public:
   static constexpr bool kKeepsValues = true;
-  static constexpr bool kRunsFree = true;
 
   // A block-wide barrier must come between this and all else.
   static __device__ void init_signals() {
     if (threadIdx.x >= 2 * kMaxKvStages) return;
     Signals& ring = signals(static_cast<int>(threadIdx.x) / kMaxKvStages);
     ring.full[threadIdx.x % kMaxKvStages].init(kTilePages);
-    ring.free[threadIdx.x % kMaxKvStages].init(kThreads / 32);
+    ring.free[threadIdx.x % kMaxKvStages].init(kThreads / 32 * (kPaired ? 2 : 1));
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
@@ -54,19 +54,50 @@ class MappedTiles {
         signals(ring).free[next.stage].wait(next.parity ^ 1);
         Barrier& full = signals(ring).full[next.stage];
         full.arrive_expecting(kPageBytes);
-        copy_box(stage_address(ring, next.stage) + my_page * kPageBytes, map,
-                 int4{0, 0, 0, ((2 * page + ring) * kv_heads + kv_head) * (kPageTokens / 8)}, full, policy);
+        const uint32_t target = stage_address(ring, next.stage) + my_page * kPageBytes;
+        const int4 at{0, 0, 0, ((2 * page + ring) * kv_heads + kv_head) * (kPageTokens / 8)};
+        if (!kPaired) {
+          copy_box(target, map, at, full, policy);
+        } else if (my_page % 2 == blockIdx.y % 2) {
+          copy_box_to_pair(target, map, at, full, policy);
+        }
       }
     }
   }
 
-  __device__ __forceinline__ uint32_t keys() const { return take(kKeys); }
-  __device__ __forceinline__ uint32_t values() const { return take(kValues); }
-  __device__ void request() const {}
-  __device__ __forceinline__ void release_keys() { release(kKeys); }
-  __device__ __forceinline__ void release_values() { release(kValues); }
+  __device__ __forceinline__ uint32_t first_keys() const {
+    await(kKeys, keys_);
+    return stage_address(kKeys, keys_.stage);
+  }
+
+  __device__ __forceinline__ uint32_t keys() const {
+    return kAwaitsEarly ? stage_address(kKeys, keys_.stage) : first_keys();
+  }
+
+  __device__ __forceinline__ uint32_t values() const {
+    if (!kAwaitsEarly) await(kValues, values_);
+    return stage_address(kValues, values_.stage);
+  }
+
+  __device__ __forceinline__ void request(bool has_next) {
+    next_ = keys_;
+    next_.advance(stages_);
+    if (!kAwaitsEarly) return;
+    await(kValues, keys_);
+    if (has_next) await(kKeys, next_);
+  }
+
+  __device__ __forceinline__ void release_keys() {
+    release(kKeys, keys_);
+    values_ = keys_;
+    keys_ = next_;
+  }
+
+  __device__ __forceinline__ void release_values() const { release(kValues, values_); }
 
  private:
+  // Even a wait that passes takes 60 cycles. Where tiles arrive in good time, those go under the products.
+  static constexpr bool kAwaitsEarly = kThreads > kWarpgroup;
   static constexpr int kKeys = 0;
   static constexpr int kValues = 1;
   static constexpr int kTilePages = kAttentionTile / kPageTokens;
@@ -86,19 +117,19 @@ class MappedTiles {
     return ring_ + (2 * stage + ring) * kTilePages * kPageBytes;
   }
 
-  __device__ __forceinline__ uint32_t take(int ring) const {
-    signals(ring).full[cursors_[ring].stage].wait(cursors_[ring].parity);
-    return stage_address(ring, cursors_[ring].stage);
+  static __device__ __forceinline__ void await(int ring, RingCursor at) {
+    signals(ring).full[at.stage].wait(at.parity);
   }
 
-  __device__ __forceinline__ void release(int ring) {
-    if (threadIdx.x % 32 == 0) signals(ring).free[cursors_[ring].stage].arrive();
-    cursors_[ring].advance(stages_);
+  static __device__ __forceinline__ void release(int ring, RingCursor at) {
+    signals(ring).free[at.stage].arrive_for_warp(kPaired);
   }
 
   int stages_;
   uint32_t ring_;
-  RingCursor cursors_[2];
+  RingCursor values_;  // Of the tile whose keys were last released.
+  RingCursor keys_;
+  RingCursor next_;
 };
 
 #endif

@@ -83,17 +83,40 @@ class QueryRows {
     }
   }
 
+  // For a tile without masks, the same weights, packed, with no search for the largest score: one that would
+  // move an offset shows as a large sum. Then it returns false, and weigh_tile() must do the tile.
+  template <class Element, int kSides>
+  __device__ __forceinline__ bool weigh_usual_tile(const Scores& scores, Fragment (&weights)[4],
+                                                   float scale) {
+    constexpr float kSafeSum = 0.9F * (1 << static_cast<int>(kTileSlack));
+    float added[kSides][2];
+    bool safe = true;
+#pragma unroll
+    for (int side = 0; side < kSides; ++side) {
+      float own[16];
+#pragma unroll
+      for (int i = 0; i < 16; ++i)
+        own[i] = power_of_two(fmaf(scores[i / 2 * 4 + 2 * side + i % 2], scale, -offsets_[side]));
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        weights[i / 2][i % 2 * 2 + side] = pack_pair<Element>(own[2 * i], own[2 * i + 1]);
+#pragma unroll
+      for (int odd = 0; odd < 2; ++odd) {
+        added[side][odd] = combine_in_pairs<8>([&](int i) { return own[2 * i + odd]; }, Sum{});
+        safe &= added[side][odd] < kSafeSum;
+      }
+    }
+    if (!__all_sync(kWholeWarp, safe)) return false;
+#pragma unroll
+    for (int i = 0; i < 2 * kSides; ++i) totals_[i / 2][i % 2] += added[i / 2][i % 2];
+    return true;
+  }
+
   // After weigh_tile(), once the tile before is in the sums.
   __device__ __forceinline__ void rescale(Sums& sums) const {
     if (!rescales_) return;
 #pragma unroll
     for (int i = 0; i < kHeadDim / 2; ++i) sums[i] *= carried_[i / 2 % 2];
-  }
-
-  // Keeps the compiler from putting off the softmax.
-  __device__ __forceinline__ void settle() {
-    pin(totals_[0]);
-    pin(totals_[1]);
   }
 
  private:

@@ -6,11 +6,14 @@
 #include "kernels/cuda/attention/mapped_tiles.cuh"
 #include "kernels/cuda/attention/query_rows.cuh"
 #include "kernels/cuda/attention/span_blocks.cuh"
+#include "kernels/cuda/products/weight_prefetch.cuh"
 #include "kernels/cuda/tensor_map.h"
 
 // Flash attention over each row's span. A whole tree reads its context about once.
 namespace gorgon::cuda {
 namespace {
+
+constexpr int kPrefetchedBytes = 16 << 20;
 
 struct SpanArgs {
   CUtensorMap kv_map;
@@ -20,6 +23,8 @@ struct SpanArgs {
   int group;               // Query heads for each KV head.
   int blocks_per_segment;  // 0: segments differ too much in length, and blocks search for theirs.
   float score_scale;       // To units of log2.
+  bool paired;
+  WeightPrefetch prefetch;
 };
 
 template <class Element, int kHeadDim, bool kFp8>
@@ -63,89 +68,89 @@ __device__ __forceinline__ void write_parts(const SpanArgs& args, const Query (&
   }
 }
 
-// Each round starts one tile's scores and the tile before's values, so that the softmax runs under the
-// latter. `sides` is how many of a thread's queries exist somewhere in its warp.
+// Each round starts one tile's scores and the tile before's values. All else but the softmax happens while
+// they run, and the softmax under another warpgroup's products. `sides` is how many of a thread's queries
+// exist somewhere in its warp.
 template <int kWarpgroups, class Element, int kHeadDim, class Tiles>
 __device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& tiles, TileWalk walk,
                                                 const Fragment (&queries)[kHeadDim / 16], int sides,
                                                 QueryRows<kHeadDim>& rows, float (&merged)[kHeadDim / 2]) {
   Scores scores = {};
-  Fragment weights[4];
+  Fragment weights[4] = {};
   float sums[kHeadDim / 2] = {};  // Of the split at hand.
-  const auto pack_weights = [&] {
-#pragma unroll
-    for (int i = 0; i < 16; ++i) weights[i / 4][i % 4] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
-    settle_operands(sums, weights);
-  };
   const Range common = rows.common_span();
+  int split = 0;
   int start = 0;
   bool masks = false;
-  bool ends_split = false;
-  // While the products run, there is time for this.
+  bool accumulates = false;
   const auto look_ahead = [&] {
-    tiles.request();
     start = walk.start();
     masks = start < common.begin || start + kAttentionTile > common.end;
-    ends_split = walk.advance();
+    split = walk.split();
+    walk.advance();
+    tiles.request(!walk.done());
+  };
+  // In plain decoding most of a block holds no query. Those weights are zeros, and can stay so.
+  const auto for_sides = [&](auto body) {
+    if (kWarpgroups > 1 || sides == 2) return body(Constant<2>{});
+    return sides == 0 || body(Constant<1>{});
   };
   const auto weigh = [&] {
-    tiles.release_keys();
-    // In plain decoding most of a block holds no query. Those scores are zeros, and can stay so.
-    if (kWarpgroups > 1 || sides == 2) {
-      rows.template weigh_tile<2>(scores, start, masks, args.score_scale);
-    } else if (sides == 1) {
-      rows.template weigh_tile<1>(scores, start, masks, args.score_scale);
-    }
+    for_sides([&](auto count) {
+      rows.template weigh_tile<count()>(scores, start, masks, args.score_scale);
+      if (accumulates) rows.rescale(sums);
+#pragma unroll
+      for (int i = 0; i < 16; ++i)
+        weights[i / 4][i % 4] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
+      return true;
+    });
   };
-  multiply_keys<Element>(scores, queries, tiles.keys());
+  multiply_keys<Element>(scores, queries, tiles.first_keys());
   look_ahead();
   await_tile_products<0>(scores);
+  tiles.release_keys();
   weigh();
-  pack_weights();
 
-  // Ping-pong: the warpgroups take turns with the tensor cores, so one's softmax runs under the other's
-  // products.
-  constexpr bool kTakesTurns = kWarpgroups > 1 && Tiles::kRunsFree;
-  const int warpgroup = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / kWarpgroup, 0);
-  if (kTakesTurns && warpgroup == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
-  bool accumulates = false;
   while (!walk.done()) {
+    settle_operands(sums, weights);
+    const uint32_t values = tiles.values();
     if constexpr (Tiles::kKeepsValues) {
-      const uint32_t keys = tiles.keys();
-      if (kTakesTurns) asm volatile("bar.sync %0, 256;" ::"r"(1 + warpgroup) : "memory");
-      multiply_keys<Element>(scores, queries, keys);
-      multiply_values<Element>(sums, weights, tiles.values(), accumulates);
-      if (kTakesTurns) asm volatile("bar.arrive %0, 256;" ::"r"(2 - warpgroup) : "memory");
+      multiply_keys<Element>(scores, queries, tiles.keys());
+      multiply_values<Element>(sums, weights, values, accumulates);
     } else {
-      multiply_values<Element>(sums, weights, tiles.values(), accumulates);
+      multiply_values<Element>(sums, weights, values, accumulates);
       await_tile_products<0>(sums);
       multiply_keys<Element>(scores, queries, tiles.keys());
     }
-    accumulates = !ends_split;
-    if (!accumulates) rows.end_split();
+    accumulates = walk.split() == split;
     look_ahead();
-    await_tile_products<Tiles::kKeepsValues ? 1 : 0>(scores);
-    weigh();
-    rows.settle();
-    // A wait in each branch, since ptxas would move a common one up, ahead of the softmax.
+    const auto end_round = [&] {
+      await_tile_products<0>(scores);
+      pin(sums);
+      tiles.release_values();
+      tiles.release_keys();
+    };
+    const auto weigh_usual = [&](auto count) {
+      return rows.template weigh_usual_tile<Element, count()>(scores, weights, args.score_scale);
+    };
     if (accumulates) {
-      await_tile_products<0>(sums);
-      tiles.release_values();
-      rows.rescale(sums);
+      end_round();
+      if (!masks && for_sides(weigh_usual)) continue;
     } else {
-      await_tile_products<0>(sums);
-      tiles.release_values();
+      rows.end_split();
+      end_round();
       rows.merge_split(merged, sums);
     }
-    pack_weights();
+    weigh();
   }
+  settle_operands(sums, weights);
   multiply_values<Element>(sums, weights, tiles.values(), accumulates);
   rows.end_split();
   await_tile_products<0>(sums);
   rows.merge_split(merged, sums);
 }
 
-template <class Element, int kHeadDim, int kWarpgroups, bool kFp8>
+template <class Element, int kHeadDim, int kWarpgroups, bool kFp8, bool kPaired = false>
 __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWarpgroup,
                                   kWarpgroups == 1 ? 2 : 1)
     span_kernel(const __grid_constant__ SpanArgs args) {
@@ -154,7 +159,7 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
 #if GORGON_WGMMA
   if constexpr (!kFp8) {
     if (threadIdx.x == kThreads) prefetch_map(args.kv_map);
-    MappedTiles<kHeadDim, kThreads>::init_signals();
+    MappedTiles<kHeadDim, kThreads, kPaired>::init_signals();
   }
 #endif
   const AttentionArgs& attention = args.attention;
@@ -163,20 +168,24 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
   const BlockPlace place = place_block(args, kWarpgroups * kWarpgroupQueries);
   const int warp_first = place.first_query + static_cast<int>(threadIdx.x) / 32 * 16;
   const int query_count = place.segment.rows * args.group;
-  const auto query_of = [&](int side) {
-    const int index = warp_first + static_cast<int>(threadIdx.x) % 32 / 4 + 8 * side;
+  const int my_first = warp_first + static_cast<int>(threadIdx.x) % 32 / 4;
+  const auto query_at = [&](int index) {
     if (index >= query_count || threadIdx.x >= kThreads) return Query{};
     return Query{place.segment.first_row + index / args.group, kv_head * args.group + index % args.group};
   };
 
   QueryRows<kHeadDim> rows;
-  const Query queries[2] = {query_of(0), query_of(1)};
+  const Query queries[2] = {query_at(my_first), query_at(my_first + 8)};
   Range visible{INT_MAX, 0};
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
     if (queries[side].row < 0) continue;
     rows.spans[side] = attention.rows[queries[side].row].span;
     if (rows.spans[side].size() > 0) visible = Cover{}(visible, rows.spans[side]);
+  }
+  for (int side = 0; kPaired && side < 2; ++side) {
+    const int row = query_at((my_first + 8 * side) ^ kWarpgroups * kWarpgroupQueries).row;
+    if (row >= 0 && attention.rows[row].span.size() > 0) visible = Cover{}(visible, attention.rows[row].span);
   }
   visible = seen_by_block<kThreads>(visible);
   const TileWalk walk(visible, part, args.parts.count, args.parts.splits);
@@ -201,15 +210,19 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
   const bool reads_new_kv = visible.end > place.segment.kv_length;
 #if GORGON_WGMMA
   if constexpr (!kFp8) {
-    MappedTiles<kHeadDim, kThreads> tiles(args.stages);
+    MappedTiles<kHeadDim, kThreads, kPaired> tiles(args.stages);
+    if constexpr (kPaired) meet_cluster();
     if (__shfl_sync(kWholeWarp, threadIdx.x, 0) >= kThreads) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
       if (reads_new_kv) await_earlier_kernels();
-      if (threadIdx.x % 32 == 0)
-        tiles.fetch(args.kv_map, attention.kv.kv_heads, kv_head, place.segment.pages, walk);
+      if (threadIdx.x % 32 != 0) return;
+      tiles.fetch(args.kv_map, attention.kv.kv_heads, kv_head, place.segment.pages, walk);
+      const int warp = static_cast<int>((blockIdx.y * gridDim.x + blockIdx.x) * 4 + threadIdx.x / 32 % 4);
+      args.prefetch.run(warp, static_cast<int>(gridDim.y * gridDim.x * 4));
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kWarpgroups == 1 ? 232 : 240));
       attend(tiles);
+      if constexpr (kPaired) meet_cluster();  // The other block signals this one's barriers to the end.
     }
   } else
 #endif
@@ -224,8 +237,10 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
 Blocking choose_blocking(const Queue& queue, const AttentionArgs& args) {
   const int group = args.query_heads / args.kv.kv_heads;
   // Two warpgroups halve the KV traffic from L2, which otherwise bounds long prompts and wide trees.
-  // But they also halve the blocks, of which a small step has too few.
-  const bool fills_device = args.row_range.size() * args.query_heads >= 8 * kWarpgroupQueries;
+  // But they also halve the blocks, and take all registers, so they cannot start beside the kernel before.
+  const int lone_blocks =
+      args.row_range.size() * args.query_heads / kWarpgroupQueries * fixed_splits(args.query_heads).count;
+  const bool fills_device = lone_blocks > queue.multiprocessors * 5 / 4;
   // Some cards before Hopper have too little shared memory.
   const bool fits = queue.shared_bytes > CopiedTiles<128, 2 * kWarpgroup, false>::kSharedBytes;
   const int warpgroups = fills_device && fits && args.longest_segment * group > kWarpgroupQueries ? 2 : 1;
@@ -242,8 +257,14 @@ void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& bloc
       constexpr int kThreads = kWarpgroups * kWarpgroup;
       const size_t shared_bytes = args.stages > 0 ? mapped_tiles_bytes(kHeadDim, args.stages)
                                                   : CopiedTiles<kHeadDim, kThreads, kFp8>::kSharedBytes;
-      launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8>,
-             {blocks, kThreads + (args.stages > 0 ? kWarpgroup : 0), shared_bytes}, args);
+      LaunchShape shape{blocks, kThreads + (args.stages > 0 ? kWarpgroup : 0), shared_bytes};
+      if constexpr (kWarpgroups > 1 && !kFp8) {
+        if (args.paired) {
+          shape.cluster.y = 2;
+          return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, true>, shape, args);
+        }
+      }
+      launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8>, shape, args);
     });
   });
 }
@@ -260,9 +281,19 @@ int span_blocks(const Queue& queue, const AttentionArgs& args) {
   return choose_blocking(queue, args).blocks * args.kv.kv_heads;
 }
 
-void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
-  const Blocking blocking = choose_blocking(queue, args);
+void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                     const Matrix& next_weight) {
+  Blocking blocking = choose_blocking(queue, args);
+  // Such blocks leave the next product no room to fetch its own weights.
+  const bool prefetches = parts.count > 1 && blocking.warpgroups > 1;
   const bool mapped = queue.hopper && args.kv.dtype != DType::FP8;
+  // A long prompt holds the card at its power limit, and reading L2 takes a good part of that power.
+  const bool paired =
+      mapped && blocking.warpgroups > 1 && parts.count == 1 && blocking.blocks_per_segment >= 8;
+  if (paired) {
+    blocking.blocks_per_segment = round_up(blocking.blocks_per_segment, 2);
+    blocking.blocks = blocking.blocks_per_segment * args.segment_range.size();
+  }
   // Every key and value is a row. Page ids are in range, so the count need not be known.
   const Matrix vectors{args.kv.data, args.kv.dtype, INT_MAX, args.kv.head_dim, args.kv.head_dim};
   const SpanArgs span_args{
@@ -273,7 +304,9 @@ void attend_to_spans(const Queue& queue, const AttentionArgs& args, const Attent
       parts,
       blocking.group,
       blocking.blocks_per_segment,
-      score_scale(args)};
+      score_scale(args),
+      paired,
+      WeightPrefetch(prefetches ? next_weight : Matrix{}, kPrefetchedBytes)};
   if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
   with_16_bit_type(args.kv.dtype,
                    [&]<class Element>(Element) { launch_spans<Element, false>(queue, span_args, blocking); });

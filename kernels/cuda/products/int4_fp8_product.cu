@@ -127,7 +127,7 @@ class Int4Block {
         if constexpr (kPaired) {
           const int half_way = static_cast<int>(blockIdx.x) % 2 * kTileInputs;
           copy_box_to_pair(stage + half_way * kLineBytes, args_.input_map,
-                           {group * kInt4Group, first_input + half_way}, full, policy);
+                           int2{group * kInt4Group, first_input + half_way}, full, policy);
         } else {
 #pragma unroll
           for (int line = 0; line < kInputGroups; ++line) {

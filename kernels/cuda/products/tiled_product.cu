@@ -76,7 +76,7 @@ class TiledBlock {
                                 Barrier& full, uint64_t policy) {
       if (!shared) return copy_box(target, map, at, full, policy);
       const int half_way = member_ * rows / 2;
-      copy_box_to_pair(target + half_way * kLineBytes, map, {at.x, at.y + half_way}, full, policy);
+      copy_box_to_pair(target + half_way * kLineBytes, map, int2{at.x, at.y + half_way}, full, policy);
     };
     const auto fetch_weights = [&](int stage, int line, int2 at) {
       signals_.full[stage].arrive_expecting(kStageBytes);

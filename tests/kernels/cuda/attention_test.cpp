@@ -274,7 +274,7 @@ TEST_F(Attention, DeterministicRowsIgnoreTheirNeighbours) {
   for (int i = 0; i < 140; ++i) batch.push_back({i * i * 7 % 1301, 1});
   for (const Heads heads :
        {kSmolLm, kLlama8B, kLlama70B, kShareOf70B, kGlm, kGemma2, kLargeGemma2, Heads{16, 8, 256}}) {
-    for (const auto& sequences : {std::vector<Sequence>{{1500, 800}, {3, 9}}, batch}) {
+    for (const auto& sequences : {std::vector<Sequence>{{1500, 800}, {3, 9}}, {{1500, 800}}, batch}) {
       for (const DType kv_type : {DType::BF16, DType::FP8}) {
         for (const bool unusual : {false, true}) {
           SCOPED_TRACE(fmt::format("{} heads of {}, {} sequences, {} KV, {}", heads.query, heads.dim,
