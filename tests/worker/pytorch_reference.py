@@ -100,7 +100,8 @@ class Reference:
     def outputs(self, tokens, prefill, dtype=torch.float32, rounded=False):
         """What dump_logits should write.
 
-        With `rounded`, the inputs of FP8 layers and an FP8 KV cache are rounded as an FP8 engine must.
+        With `rounded`, the inputs of FP8 layers and an FP8 KV cache are rounded as an FP8 engine must, and
+        heads beside such layers draft from an FP8 copy of lm_head.
         """
         model, heads, fp8_layers = copy.deepcopy((self.model, self.heads, self.fp8_layers))
         model, heads = cast(model, dtype), cast(heads, dtype)
@@ -111,6 +112,9 @@ class Reference:
         cache = Fp8Cache(self.kv_scales) if rounded and self.kv_scales else None
         output = model.eval()(torch.tensor([tokens]), cache=cache, output_hidden_states=True)
         hidden = output.hidden_states[-1][0]
+        if rounded and fp8_layers:
+            model.lm_head.weight = nn.Parameter(rounded_by_row(model.lm_head.weight))
+            model.lm_head.register_forward_pre_hook(round_input_per_token)
         drafts = torch.stack([head(hidden) if heads.vocab else model.lm_head(head(hidden)) for head in heads])
         if self.token_map is not None and drafts.shape[-1] > len(self.token_map):
             drafts = drafts[..., self.token_map]

@@ -9,7 +9,7 @@ from worker.made_checkpoints import VOCAB
 ROOT_WIDTH, WIDTH, DRAFTS = 24, 10, 63
 PROMPT = torch.randint(VOCAB, [37], generator=torch.Generator().manual_seed(1)).tolist()
 ENGINE = ["--device", DEVICE, "--threads", 1, "--kv-cache-tokens", 2048, "--max-batch-size", 4]
-TREES = 6 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
+TREES = 9 if DEVICE == "cpu" else 20  # On a GPU, rounding decides which paths are accepted.
 FP32_TOLERANCE = 1e-4
 
 
