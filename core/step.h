@@ -110,6 +110,9 @@ inline constexpr int32_t kUnreachable = -2;  // A draft that may not be accepted
 inline constexpr int kMaxForcedTokens = 2 * kMaxStepTokens;
 
 constexpr int mask_words(int vocab_size) { return ceil_div(vocab_size, 32); }
+constexpr bool mask_allows(const uint32_t* mask, TokenId token) {
+  return (mask[token / 32] >> token % 32 & 1U) != 0;
+}
 
 // Tokens that a grammar forces. A sequence's first run, which may be empty, comes next. Each later one
 // follows a free value, and its first token is a guess of how that ends.

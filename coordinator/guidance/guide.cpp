@@ -25,6 +25,9 @@ constexpr std::string_view kCloserStarts = "\",]}";
 constexpr std::string_view kValueBytes = "1023456789-:abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_ ";
 constexpr int kLongestFixedValue = 24;
 
+void allow(std::span<uint32_t> mask, TokenId token) { mask[token / 32] |= 1U << token % 32; }
+void forbid(std::span<uint32_t> mask, TokenId token) { mask[token / 32] &= ~(1U << token % 32); }
+
 }  // namespace
 
 Guide::Guide(const grammar::Grammar& grammar, Tokenizer tokenizer, std::vector<TokenId> end_tokens,
@@ -68,7 +71,7 @@ void Guide::walk_draft(const WalkOrder& order) {
     const int32_t above = masks_.node_masks[parent];
     // Nothing follows an end token, and its parent draws it in any case.
     if (above == kUnreachable || std::ranges::binary_search(end_tokens_, token)) continue;
-    if ((masks_.words[above * words_each_ + token / 32] >> token % 32 & 1U) == 0) continue;
+    if (!mask_allows(&masks_.words[above * words_each_], token)) continue;
 
     std::vector<TokenId> path{token};
     for (int node = parent; node != 0; node = order.draft[node - 1].parent)
@@ -114,17 +117,17 @@ void Guide::keep_usual_spelling(std::span<uint32_t> mask) {
   if (longest > text.size()) return;
   const ForcedRun run = run_of(text);
   const TokenId usual = run.tokens[0];
-  if (run.length == 0 || (mask[usual / 32] >> usual % 32 & 1U) == 0) return;
+  if (run.length == 0 || !mask_allows(mask.data(), usual)) return;
   std::ranges::fill(mask, 0);
-  mask[usual / 32] = 1U << usual % 32;
+  allow(mask, usual);
 }
 
 void Guide::allow_ends(std::span<uint32_t> mask) const {
-  for (const TokenId token : end_tokens_) mask[token / 32] &= ~(1U << token % 32);
+  for (const TokenId token : end_tokens_) forbid(mask, token);
   if (!matcher_.may_end()) return;
   const bool has_one_end = usual_end_ != kNoToken && std::ranges::none_of(mask, std::identity());
   for (const TokenId token : has_one_end ? std::span(&usual_end_, 1) : std::span(end_tokens_))
-    mask[token / 32] |= 1U << token % 32;
+    allow(mask, token);
 }
 
 // kNoToken, unless the mask allows exactly one.

@@ -46,8 +46,7 @@ struct LogitRules {
     for_each(team, tokens.size(), [&](int i) {
       scratch.logits[i] = raw[i];
       const TokenId token = tokens.begin + i;
-      scratch.occurrences[i] =
-          mask == nullptr || (mask[token / 32] >> token % 32 & 1U) != 0 ? 0 : kBannedMark;
+      scratch.occurrences[i] = mask == nullptr || mask_allows(mask, token) ? 0 : kBannedMark;
       if (penalizes(slot.sampler)) scratch.occurrences[i] |= index.count(token);
     });
     team.sync();
