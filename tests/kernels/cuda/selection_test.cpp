@@ -22,9 +22,11 @@ std::vector<Values> uneven_rows() {
   std::mt19937 random(1);
   std::normal_distribution<float> noise;
   std::vector<Values> rows;
-  for (const auto& pattern : patterns) {
-    Values& row = rows.emplace_back();
-    for (int col = 0; col < kVocabTile; ++col) row.push_back(pattern(col, noise(random)));
+  for (const int cols : {kVocabTile, 700, 20, 1}) {
+    for (const auto& pattern : patterns) {
+      Values& row = rows.emplace_back();
+      for (int col = 0; col < cols; ++col) row.push_back(pattern(col, noise(random)));
+    }
   }
   return rows;
 }
@@ -40,17 +42,18 @@ std::vector<TokenId> best_by_sorting(const Values& row, int k) {
 
 void expect_selection_equals_sorting(Backend& backend) {
   Arena arena(backend);
-  int pattern = 0;
+  int index = 0;
   for (const Values& row : uneven_rows()) {
-    const Matrix logits{arena.copy_of(row), DType::F32, 1, kVocabTile, kVocabTile};
+    const auto cols = static_cast<int>(row.size());
+    const Matrix logits{arena.copy_of(row), DType::F32, 1, cols, cols};
     for (const int k : {1, 10, 16, 17, kMaxTreeNodes}) {
       auto* best = arena.array<Candidate>(k);
       backend.run({TopOfTiles{logits, 0, 1, k, best}});
       std::vector<TokenId> ids(k);
       std::ranges::transform(read_array(backend, best, k), ids.begin(), &Candidate::id);
-      EXPECT_EQ(ids, best_by_sorting(row, k)) << "pattern " << pattern << ", k " << k;
+      EXPECT_EQ(ids, best_by_sorting(row, k)) << "row " << index << ", k " << k;
     }
-    ++pattern;
+    ++index;
   }
 }
 
