@@ -62,8 +62,9 @@ std::unique_ptr<Worker> Rank::start_worker(const WorkerOptions& options) const {
   std::unique_ptr<Worker> worker;
   // Ranks that share a device must all have freed what they are done with, before any looks at it.
   world_->together([] {});
-  world_->together([&] { require_fit(options, world_->size(), *backend_); });
-  world_->together([&] { worker = std::make_unique<Worker>(options, *backend_, *collectives_); });
+  WorkerOptions fitted;
+  world_->together([&] { fitted = require_fit(options, world_->size(), *backend_); });
+  world_->together([&] { worker = std::make_unique<Worker>(fitted, *backend_, *collectives_); });
   const Watchdog::Deadline deadline(world_->watchdog(), "warming up", kStartUpSeconds);
   collectives_->set_patience(kStartUpSeconds);
   try {

@@ -33,6 +33,22 @@ bool pages_suffice(size_t pages, const WorkerOptions& options, const ModelConfig
   return true;
 }
 
+MemoryFit fit_as_given(const WorkerOptions& options, const Hardware& hardware) {
+  const ModelConfig config = read_model_config(options.model);
+  MemoryFit fit;
+  fit.copies_lm_head = options.copies_lm_head;
+  fit.heads = shape_of_heads(options, config);
+  WorkerOptions planned = options;
+  planned.random_heads = fit.heads;
+  fit.plan = plan_memory(planned, hardware.ranks, hardware.gpu);
+  const size_t taken = (fit.plan.weight_bytes + fit.plan.workspace_bytes) * options.ranks_on_device;
+  const size_t left = hardware.free_bytes - std::min(hardware.free_bytes, taken);
+  const size_t pages = affordable_pages(options, left, fit.plan.kv_page_bytes, hardware.gpu);
+  fit.kv_tokens = std::max<int64_t>(token_capacity(pages), 0);
+  fit.fits = pages_suffice(pages, options, config, hardware.gpu);
+  return fit;
+}
+
 // Empty if no count will do.
 std::string fewest_ranks(const WorkerOptions& options, const ModelConfig& config, Hardware hardware) {
   const Precision precision = choose_precision(options, config, hardware.gpu);
@@ -49,19 +65,13 @@ std::string fewest_ranks(const WorkerOptions& options, const ModelConfig& config
 
 }  // namespace
 
-MemoryFit fit_memory(const WorkerOptions& options, const Hardware& hardware) {
-  const ModelConfig config = read_model_config(options.model);
-  MemoryFit fit;
-  fit.heads = shape_of_heads(options, config);
-  WorkerOptions planned = options;
-  planned.random_heads = fit.heads;
-  fit.plan = plan_memory(planned, hardware.ranks, hardware.gpu);
-  const size_t taken = (fit.plan.weight_bytes + fit.plan.workspace_bytes) * options.ranks_on_device;
-  const size_t left = hardware.free_bytes - std::min(hardware.free_bytes, taken);
-  const size_t pages = affordable_pages(options, left, fit.plan.kv_page_bytes, hardware.gpu);
-  fit.kv_tokens = std::max<int64_t>(token_capacity(pages), 0);
-  fit.fits = pages_suffice(pages, options, config, hardware.gpu);
-  return fit;
+MemoryFit fit_memory(WorkerOptions options, const Hardware& hardware) {
+  const MemoryFit fit = fit_as_given(options, hardware);
+  if (fit.heads.heads == 0) return fit;
+  // The copy saves about 1% of a step, which is not worth a twentieth of the cache.
+  options.copies_lm_head = false;
+  const MemoryFit lean = fit_as_given(options, hardware);
+  return fit.fits == lean.fits && 20 * fit.kv_tokens >= 19 * lean.kv_tokens ? fit : lean;
 }
 
 std::string ways_to_fit(const WorkerOptions& options, const Hardware& hardware) {
@@ -84,10 +94,11 @@ std::string ways_to_fit(const WorkerOptions& options, const Hardware& hardware) 
   return fmt::format("With that much memory for each rank, it fits {}.", fmt::join(ways, ", or "));
 }
 
-void require_fit(const WorkerOptions& options, int ranks, const Backend& backend) {
+WorkerOptions require_fit(WorkerOptions options, int ranks, const Backend& backend) {
   const Hardware hardware{ranks, backend.is_gpu(), backend.free_bytes()};
   const MemoryFit fit = fit_memory(options, hardware);
-  if (fit.fits) return;
+  options.copies_lm_head = fit.copies_lm_head;
+  if (fit.fits) return options;
   const char* flag = options.kv_cache_tokens > 0 ? "--kv-cache-tokens" : "--max-seq-len";
   throw InputError(fmt::format(
       "the model does not fit: a rank takes {} for weights and {} for workspace, and {} has {} free{}, which "

@@ -18,16 +18,18 @@ struct Hardware {
 struct MemoryFit {
   MemoryPlan plan;
   MedusaShape heads;
-  int64_t kv_tokens = 0;  // What the memory that is left can hold.
-  bool fits = false;      // A worker with these options would start.
+  int64_t kv_tokens = 0;       // What the memory that is left can hold.
+  bool fits = false;           // A worker with these options would start,
+  bool copies_lm_head = true;  // and with this one.
 };
 
-MemoryFit fit_memory(const WorkerOptions& options, const Hardware& hardware);
+MemoryFit fit_memory(WorkerOptions options, const Hardware& hardware);
 
 // A sentence with the fewest such devices that would do, with and without FP8.
 std::string ways_to_fit(const WorkerOptions& options, const Hardware& hardware);
 
-void require_fit(const WorkerOptions& options, int ranks, const Backend& backend);
+// Returns the options to start with.
+WorkerOptions require_fit(WorkerOptions options, int ranks, const Backend& backend);
 
 std::string gibibytes(size_t bytes);
 

@@ -70,6 +70,19 @@ def test_four_bits_leave_room_on_one_card(gorgon, plan, tmp_path):
     assert stored(2, desc_act=True) - stored(2) == widened_outputs
 
 
+def test_heads_get_an_fp8_output_matrix_only_where_memory_is_ample(plan):
+    def added(*flags):
+        fp8 = ["--ranks", 1, "--quantize", "fp8", *flags]
+        return plan(*fp8)["weight_bytes"] - plan(*fp8, "--drafter", "none")["weight_bytes"]
+
+    heads, copy = 4 * HEAD_BYTES / 2, PROJECTION_BYTES / 2
+    assert added("--gpu-memory", 140) == pytest.approx(heads + copy, rel=1e-2)
+    assert added("--gpu-memory", 80) == pytest.approx(heads, rel=1e-2)
+    assert plan("--ranks", 1, "--quantize", "fp8", "--kv-cache-tokens", 26_000)["fits"]
+    most = plan("--ranks", 1, "--quantize", "fp8", "--gpu-memory", 140)["kv_cache_tokens"]
+    assert added("--gpu-memory", 140, "--kv-cache-tokens", most + 1) == pytest.approx(heads, rel=1e-2)
+
+
 def test_a_demand_for_kv_counts(plan):
     tokens = plan("--ranks", 2)["kv_cache_tokens"]
     assert plan("--ranks", 2, "--kv-cache-tokens", tokens)["fits"]

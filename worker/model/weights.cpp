@@ -177,7 +177,7 @@ ModelWeights load_weights(const std::filesystem::path& model, const ModelConfig&
   const OuterNames outer = stored_names(checkpoint, config);
   WeightTypes types = precision.types();
   types.int4 = precision.quantize == Quantize::Int4;
-  if (types.int4 || config.int4_layout != Int4Layout::None) {
+  if (precision.has_int4(config)) {
     log::info(
         fmt::format("the layers' weights have 4 bits, {}; they multiply {} activations",
                     config.int4_layout == Int4Layout::None ? "rounded without calibration" : "as stored",

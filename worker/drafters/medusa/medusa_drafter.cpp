@@ -34,7 +34,7 @@ MedusaWeights medusa_weights(const WorkerOptions& options, const Model& model, A
   if (!precision.multiplies_fp8(model.config())) return stored_or_random(options, model, precision, arena);
   if (precision.has_int4(model.config())) precision.quantize = Quantize::Fp8;
   MedusaWeights weights = stored_or_random(options, model, precision, arena);
-  if (weights.shares_lm_head) {
+  if (weights.shares_lm_head && options.copies_lm_head) {
     weights.projections = {arena.matrix(model.lm_head().rows, model.lm_head().cols, DType::FP8)};
     arena.backend().convert(model.lm_head(), weights.projections.front(), nullptr);
   }
