@@ -38,6 +38,7 @@ struct TopOfTiles {
   struct Scratch {
     TopSelector<kThreads> selector;
     float logits[kVocabTile];
+    float largest;
   };
   Matrix logits;
   TokenId first_token = 0;
@@ -58,7 +59,10 @@ struct TopOfTiles {
         [&](int i) {
           return Candidate{scratch.logits[i], first_token + cols.begin + i};
         },
-        [&](int rank, Candidate best) { candidates[int64_t{index} * k + rank] = best; });
+        [&](int rank, Candidate best) {
+          candidates[int64_t{index} * k + rank] = best;
+          if (rank == 0) scratch.largest = best.score;
+        });
   }
 };
 

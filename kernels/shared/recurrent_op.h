@@ -24,13 +24,14 @@ struct SumAlongPath {
   GORGON_SHARED void run(const Team& team, int row) const {
     const int parent = level.depth == 0 ? row : level.parent_rows[row];
     const TokenId token = level.rows[row].token;
+    const int sequence = row / level.rows_each();
     float squares = 0;
     for_each(team, out.cols, [&](int col) {
+      // All loads come before any use, so that they make one trip.
+      const Term terms[] = {
+          {of_row, row, col}, {of_parent, parent, col}, {of_sequence, sequence, col}, {of_token, token, col}};
       float sum = bias != nullptr ? bias[col] : 0;
-      if (of_row.data != nullptr) sum += element(of_row, row, col);
-      if (of_parent.data != nullptr) sum += element(of_parent, parent, col);
-      if (of_sequence.data != nullptr) sum += element(of_sequence, row / level.rows_each(), col);
-      if (of_token.data != nullptr) sum += element(of_token, token, col);
+      for (const Term& term : terms) sum += term.value();
       if (applies_silu) sum = silu(sum);
       set_element(out, row, col, sum);
       squares += sum * sum;
@@ -39,6 +40,28 @@ struct SumAlongPath {
     const float scale = 1 / sqrtf(team.reduce(squares, Sum{}) / static_cast<float>(out.cols) + epsilon);
     for_each(team, out.cols, [&](int col) { set_element(normed, row, col, scale * element(out, row, col)); });
   }
+
+ private:
+  // An element of 16 or 32 bits, or zero.
+  class Term {
+   public:
+    GORGON_SHARED Term(const Matrix& matrix, int row, int col) : dtype_(matrix.dtype) {
+      if (matrix.data == nullptr) return;
+      if (dtype_ == DType::F32) wide_ = matrix.row<float>(row)[col];
+      if (dtype_ != DType::F32) narrow_ = matrix.row<uint16_t>(row)[col];
+    }
+
+    GORGON_SHARED float value() const {
+      return dtype_ == DType::F32    ? wide_
+             : dtype_ == DType::BF16 ? bf16_to_float(narrow_)
+                                     : f16_to_float(narrow_);
+    }
+
+   private:
+    DType dtype_;
+    float wide_ = 0;
+    uint16_t narrow_ = 0;
+  };
 };
 
 }  // namespace gorgon

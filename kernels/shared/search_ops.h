@@ -79,8 +79,11 @@ struct WeighTiles {
   GORGON_SHARED void run(const Team& team, int index, Scratch& scratch) const {
     top.run(team, index, scratch);
     const Range cols = vocab_tile(index % top.tiles, top.logits.cols);
-    const float sum = log_sum_exp(team, scratch.logits, cols.size());
-    if (team.leads()) top.candidates[top.logits.rows * top.tiles * top.k + index] = {sum, 0};
+    float sum = 0;
+    for_each(team, cols.size(), [&](int i) { sum += expf(scratch.logits[i] - scratch.largest); });
+    sum = team.reduce(sum, Sum{});
+    if (team.leads())
+      top.candidates[top.logits.rows * top.tiles * top.k + index] = {scratch.largest + logf(sum), 0};
   }
 };
 

@@ -54,43 +54,18 @@ class TopSelector {
 
   template <class Team, class CandidateAt, class Emit>
   GORGON_SHARED void select(const Team& team, int count, int k, CandidateAt candidate_at, Emit emit) {
-    const auto scan = [&](int lane, auto visit) {
-      GORGON_UNROLL(4)
-      for (int i = lane; i < count; i += kLanes) visit(key_of(candidate_at(i)));
-    };
-    if (team.leads()) floor_ = kNone + 1;
-    for_each(team, kLanes, [&](int lane) {
-      Lane best{kNone, kNone};
-      scan(lane, [&](Key key) {
-        if (key > best.second) best = key > best.first ? Lane{key, best.first} : Lane{best.first, key};
-      });
-      lanes_[lane] = best;
-    });
-    int kept = keep_winners(team, k <= 16 ? 32 : 2 * kMostChosen);
-    // Ids do repeat in `bench --share-of`. Then the floor may stop rising.
-    for (Key floor = kNone; raise_floor(team, kept, k) > floor;) {
-      floor = floor_;
-      const auto keep = [&](Key key) {
-        if (key < floor) return;
-        const uint32_t place = team.atomic_add(&offered_, 1);
-        if (place < kRoom) kept_[place] = key;
-      };
-      for_each(team, kLanes,
-               [&](int lane) { lanes_[lane].second < floor ? keep(lanes_[lane].first) : scan(lane, keep); });
-      team.sync();
-      kept = offered_ < kRoom ? static_cast<int>(offered_) : kRoom;
-      if (offered_ <= kRoom) break;
-    }
-
+    const int kept = count <= kRankedAtOnce ? keep_all(team, count, candidate_at)
+                                            : keep_likeliest(team, count, k, candidate_at);
     for_each(team, kept > k ? kept : k, [&](int i) {
       const int rank = i < kept ? rank_of(i, kept) : i;
-      if (rank < k) emit(rank, i < kept ? candidate_of(kept_[i]) : Candidate::none());
+      if (rank < k) emit(rank, i < kept && kept_[i] != kNone ? candidate_of(kept_[i]) : Candidate::none());
     });
     team.sync();
   }
 
  private:
   static constexpr int kRoom = 4 * kMostChosen;
+  static constexpr int kRankedAtOnce = 128;  // So few take longer to sift than to rank.
   static_assert(kLanes % (2 * kMostChosen) == 0);
 
   // Orders candidates as beats() does, in one integer comparison.
@@ -119,8 +94,47 @@ class TopSelector {
     const Key key = kept_[index];
     int rank = 0;
     GORGON_UNROLL(8)
-    for (int other = 0; other < kept; ++other) rank += kept_[other] > (other < index ? key - 1 : key) ? 1 : 0;
+    for (int other = 0; other < kept; ++other) rank += kept_[other] + (other < index ? 1 : 0) > key ? 1 : 0;
     return rank;
+  }
+
+  template <class Team, class CandidateAt>
+  GORGON_SHARED int keep_all(const Team& team, int count, CandidateAt candidate_at) {
+    for_each(team, count, [&](int i) { kept_[i] = key_of(candidate_at(i)); });
+    team.sync();
+    return count;
+  }
+
+  template <class Team, class CandidateAt>
+  GORGON_SHARED int keep_likeliest(const Team& team, int count, int k, CandidateAt candidate_at) {
+    const auto scan = [&](int lane, auto visit) {
+      GORGON_UNROLL(4)
+      for (int i = lane; i < count; i += kLanes) visit(key_of(candidate_at(i)));
+    };
+    if (team.leads()) floor_ = kNone + 1;
+    for_each(team, kLanes, [&](int lane) {
+      Lane best{kNone, kNone};
+      scan(lane, [&](Key key) {
+        if (key > best.second) best = key > best.first ? Lane{key, best.first} : Lane{best.first, key};
+      });
+      lanes_[lane] = best;
+    });
+    int kept = keep_winners(team, k <= 16 ? 32 : 2 * kMostChosen);
+    // Ids do repeat in `bench --share-of`. Then the floor may stop rising.
+    for (Key floor = kNone; raise_floor(team, kept, k) > floor;) {
+      floor = floor_;
+      const auto keep = [&](Key key) {
+        if (key < floor) return;
+        const uint32_t place = team.atomic_add(&offered_, 1);
+        if (place < kRoom) kept_[place] = key;
+      };
+      for_each(team, kLanes,
+               [&](int lane) { lanes_[lane].second < floor ? keep(lanes_[lane].first) : scan(lane, keep); });
+      team.sync();
+      kept = offered_ < kRoom ? static_cast<int>(offered_) : kRoom;
+      if (offered_ <= kRoom) break;
+    }
+    return kept;
   }
 
   template <class Team>

@@ -22,7 +22,7 @@ std::vector<Values> uneven_rows() {
   std::mt19937 random(1);
   std::normal_distribution<float> noise;
   std::vector<Values> rows;
-  for (const int cols : {kVocabTile, 700, 20, 1}) {
+  for (const int cols : {kVocabTile, 700, 129, 128, 20, 1}) {
     for (const auto& pattern : patterns) {
       Values& row = rows.emplace_back();
       for (int col = 0; col < cols; ++col) row.push_back(pattern(col, noise(random)));
