@@ -65,10 +65,10 @@ def read_flags() -> argparse.Namespace:
     parser.add_argument(
         "--writer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="with the same tokenizer"
     )
-    parser.add_argument("--conversations", type=int, default=56000)
+    parser.add_argument("--conversations", type=int, default=46000)
     parser.add_argument("--reply-tokens", type=int, default=160)
     parser.add_argument("--batch", type=int, default=1536)
-    parser.add_argument("--train-seconds", type=float, default=140)
+    parser.add_argument("--train-seconds", type=float, default=150)
     parser.add_argument("--width", type=int, default=768)
     parser.add_argument("--depth", type=int, default=5)
     return parser.parse_args()
