@@ -48,6 +48,13 @@ struct SegmentInfo {
   int32_t kv_length = 0;  // Positions whose KV was written before this step.
 };
 
+// Whose earlier KV an attention will read.
+struct KvReads {
+  KvLayer kv;
+  const SegmentInfo* segments = nullptr;
+  int segment_count = 0;
+};
+
 constexpr KvCell cell_of(const PageId* pages, int position) {
   return static_cast<int32_t>(pages[position / kPageTokens]) * kPageTokens + position % kPageTokens;
 }

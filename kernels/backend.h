@@ -83,8 +83,16 @@ class Backend {
   virtual void gelu_gate(const Matrix& gate_up, const Matrix& out) = 0;
   // A hint: this weight follows the next product or attention, which may fetch some of it into the cache.
   virtual void expect_weight(const Weight& /*weight*/) {}
+  // The same, for the KV that is read after the next product.
+  virtual void expect_kv(const KvReads& /*reads*/) {}
   virtual void rotate_and_store(const RotateArgs& args) = 0;
   virtual void attend(const AttentionArgs& args) = 0;
+  // Both, for all rows of a step in which no span reaches past its segment's kv_length. They may then run at
+  // once, and `qkv` may keep its queries unrotated.
+  virtual void rotate_and_attend(const RotateArgs& rotation, const AttentionArgs& attention) {
+    rotate_and_store(rotation);
+    attend(attention);
+  }
   // out[r] = in[source_rows ? source_rows[r] : r], between any two types.
   virtual void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) = 0;
   // Runs an operator that is written once for every backend.

@@ -147,6 +147,7 @@ RowBatch BatchBuilder::lay_out(const std::vector<Segment>& segments, bool round_
   };
 
   RowBatch batch{rows_, segment_infos_, sampled_sources_, add_group(SegmentKind::Tree), {}, 0, round_sizes};
+  batch.trees_in_tails = true;
   int padding = 0;
   if (round_sizes) {
     batch.trees.segments.end = rounded_size(batch.trees.segments.end, limits_.slot_count);

@@ -7,7 +7,33 @@
 // Hopper's copy engine (TMA) and the mbarriers that it signals. Addresses are in shared memory.
 namespace gorgon::cuda {
 
+__device__ __forceinline__ uint64_t evict_first_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ __forceinline__ uint64_t evict_normal_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ __forceinline__ uint64_t evict_last_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
 #if GORGON_WGMMA
+
+// Neighbouring blocks of a cluster that fetch a part each of what all of them read.
+struct Sharers {
+  int count = 1;
+  int first = 0;  // In the cluster.
+
+  __device__ uint16_t mask() const { return static_cast<uint16_t>(((1 << count) - 1) << first); }
+};
 
 struct Barrier {
   uint64_t state;
@@ -30,11 +56,11 @@ struct Barrier {
         : "memory");
   }
 
-  // Once for the calling warp; in a pair of blocks, on the barriers of both.
-  __device__ __forceinline__ void arrive_for_warp(bool paired) {
+  // Once for the calling warp, on the barriers of all these blocks.
+  __device__ __forceinline__ void arrive_for_warp(Sharers blocks = {}) {
     const int lane = static_cast<int>(threadIdx.x % 32);
-    if (paired) {
-      if (lane < 2) arrive_in_block(lane);
+    if (blocks.count > 1) {
+      if (lane < blocks.count) arrive_in_block(blocks.first + lane);
     } else if (lane == 0) {
       arrive();
     }
@@ -79,6 +105,11 @@ struct Barrier {
   }
 };
 
+// Enough to publish new mbarriers, and sooner done than meet_cluster(), which publishes all stores.
+__device__ __forceinline__ void greet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
 __device__ __forceinline__ void meet_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
@@ -95,22 +126,9 @@ struct RingCursor {
   }
 };
 
-__device__ __forceinline__ uint64_t evict_first_policy() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
-}
-
-__device__ __forceinline__ uint64_t evict_normal_policy() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
-}
-
-__device__ __forceinline__ uint64_t evict_last_policy() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
+// Into L2.
+__device__ __forceinline__ void prefetch_bytes(const void* first, int count) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(count));
 }
 
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
@@ -135,23 +153,23 @@ __device__ __forceinline__ void copy_box(uint32_t target, const CUtensorMap& map
       : "memory");
 }
 
-// Multicast: to the same place, and the same barrier, in both blocks of a cluster.
-__device__ __forceinline__ void copy_box_to_pair(uint32_t target, const CUtensorMap& map, int2 at,
-                                                 Barrier& barrier, uint64_t policy) {
+// To the same place, and the same barrier, in all these blocks.
+__device__ __forceinline__ void multicast_box(uint32_t target, const CUtensorMap& map, int2 at,
+                                              Barrier& barrier, uint64_t policy, Sharers blocks) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(target),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "h"(uint16_t{3}), "l"(policy)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "h"(blocks.mask()), "l"(policy)
       : "memory");
 }
 
-__device__ __forceinline__ void copy_box_to_pair(uint32_t target, const CUtensorMap& map, int4 at,
-                                                 Barrier& barrier, uint64_t policy) {
+__device__ __forceinline__ void multicast_box(uint32_t target, const CUtensorMap& map, int4 at,
+                                              Barrier& barrier, uint64_t policy, Sharers blocks) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(target),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)), "h"(uint16_t{3}),
-      "l"(policy)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)),
+      "h"(blocks.mask()), "l"(policy)
       : "memory");
 }
 

@@ -68,6 +68,7 @@ class CudaBackend final : public Backend {
         queue_{stream_.get(), properties_.multiProcessorCount, properties_.sharedMemPerBlockOptin,
                runs_hopper_code()},
         deterministic_(deterministic.value_or(queue_.hopper)),
+        block_room_{queue_.multiprocessors, queue_.hopper ? blocks_in_clusters_of_four() : 0},
         cublas_(*this) {
     if (deterministic_ && !queue_.hopper) {
       throw InputError(fmt::format("--deterministic needs a Hopper GPU, and this is {}", device_name()));
@@ -176,6 +177,7 @@ class CudaBackend final : public Backend {
 
   void linear(const Matrix& in, const Weight& weight, const Matrix& out) override {
     if (!multiply_plainly(in, weight, out)) multiply(in, weight, out, false);
+    next_kv_ = {};
   }
 
   void gated_linear(const Matrix& in, const Weight& weight, const Matrix& scratch,
@@ -199,10 +201,18 @@ class CudaBackend final : public Backend {
         weight.is_int4() ? bytes_of(weight.int4, weight.int4.nibbles, kInt4GroupBytes) : weight.dense;
   }
 
+  void expect_kv(const KvReads& reads) override {
+    if (queue_.overlap) next_kv_ = reads;
+  }
+
   void rotate_and_store(const RotateArgs& args) override { cuda::rotate_and_store(queue(), args); }
 
   void attend(const AttentionArgs& args) override {
     cuda::attend(queue(), args, deterministic_, std::exchange(next_weight_, {}));
+  }
+
+  void rotate_and_attend(const RotateArgs& rotation, const AttentionArgs& attention) override {
+    cuda::rotate_and_attend(queue(), rotation, attention, deterministic_, std::exchange(next_weight_, {}));
   }
 
   void convert(const Matrix& in, const Matrix& out, const int32_t* source_rows) override {
@@ -247,15 +257,16 @@ class CudaBackend final : public Backend {
                                    device_name(), name_of(weight.dtype), weight.rows, weight.cols));
     }
     const WeightShape shape = shape_of(weight);
-    const int planned_rows = deterministic_ ? kFixedOrderRows : std::clamp(in.rows, 8, kStreamedRows);
+    const int planned_rows = deterministic_ ? kFixedOrderRows : std::clamp(in.rows, 8, kMaxTreeNodes);
     const Product product{in,
                           weight,
                           out,
                           gated,
                           choose_k_split(shape, planned_rows, queue_.multiprocessors),
-                          std::exchange(next_weight_, {})};
+                          std::exchange(next_weight_, {}),
+                          next_kv_};
     if (in.rows <= kStreamedRows) return stream_product(queue(), product);
-    tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, queue_.multiprocessors));
+    tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, block_room_));
   }
 
   GraphExec record(const std::function<void()>& work) {
@@ -281,8 +292,10 @@ class CudaBackend final : public Backend {
   Stream stream_;
   Queue queue_;
   bool deterministic_;
+  BlockRoom block_room_;
   int rehearsed_rows_ = 0;
   Matrix next_weight_;
+  KvReads next_kv_;
   CublasProduct cublas_;
   UploadRing uploads_;
   std::array<Event, kLiveMarks> marks_;

@@ -149,6 +149,12 @@ struct Floats {
   }
 };
 
+// As many 16-bit values as one instruction moves.
+inline constexpr int kPack = 8;
+using Eight = Floats<kPack>;
+
+enum class Caching { Usual, EvictFirst };
+
 // Neighbouring elements, moved by as few memory instructions as their size allows.
 template <class Element, int kCount>
 struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Pack {
@@ -158,10 +164,27 @@ struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Pa
       std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
   Word words[kBytes / sizeof(Word)];
 
+  template <Caching kCaching = Caching::Usual>
   static __device__ __forceinline__ Pack load(const Element* source) {
-    return *reinterpret_cast<const Pack*>(source);
+    if constexpr (kCaching == Caching::Usual) {
+      return *reinterpret_cast<const Pack*>(source);
+    } else {
+      Pack pack;
+      for (size_t i = 0; i < kBytes / sizeof(Word); ++i)
+        pack.words[i] = __ldcs(reinterpret_cast<const Word*>(source) + i);
+      return pack;
+    }
   }
-  __device__ __forceinline__ void store(Element* target) const { *reinterpret_cast<Pack*>(target) = *this; }
+
+  template <Caching kCaching = Caching::Usual>
+  __device__ __forceinline__ void store(Element* target) const {
+    if constexpr (kCaching == Caching::Usual) {
+      *reinterpret_cast<Pack*>(target) = *this;
+    } else {
+      for (size_t i = 0; i < kBytes / sizeof(Word); ++i)
+        __stcs(reinterpret_cast<Word*>(target) + i, words[i]);
+    }
+  }
 
   static __device__ __forceinline__ Pack from(const Floats<kCount>& values) {
     Pack pack;

@@ -23,5 +23,7 @@ void rotate_and_store(const Queue& queue, const RotateArgs& args);
 // `deterministic` fixes the order of arithmetic by the number of heads alone. `next_weight` is a hint:
 // worth bringing into L2 while attention leaves the memory idle.
 void attend(const Queue& queue, const AttentionArgs& args, bool deterministic, const Matrix& next_weight);
+void rotate_and_attend(const Queue& queue, const RotateArgs& rotation, AttentionArgs args, bool deterministic,
+                       const Matrix& next_weight);
 
 }  // namespace gorgon::cuda

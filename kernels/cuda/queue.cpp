@@ -23,6 +23,18 @@ void allow_shared_memory(const void* kernel, size_t bytes) {
 
 }  // namespace
 
+int resident_blocks(const void* kernel, const LaunchShape& shape) {
+  allow_shared_memory(kernel, shape.shared_bytes);
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {shape.cluster.x, shape.cluster.y, 1};
+  const cudaLaunchConfig_t config{
+      shape.blocks, dim3(shape.threads), shape.shared_bytes, nullptr, &cluster, 1};
+  int clusters = 0;
+  check(cudaOccupancyMaxActiveClusters(&clusters, kernel, &config), "count its clusters");
+  return clusters * static_cast<int>(shape.cluster.x * shape.cluster.y);
+}
+
 void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& shape, void* argument) {
   if (shape.blocks.x == 0 || shape.blocks.y == 0) return;
   allow_shared_memory(kernel, shape.shared_bytes);

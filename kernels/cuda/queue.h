@@ -34,6 +34,9 @@ struct LaunchShape {
 
 void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& shape, void* argument);
 
+// How many blocks can run at once, in that shape's clusters.
+int resident_blocks(const void* kernel, const LaunchShape& shape);
+
 // Every kernel takes one struct.
 template <class Args>
 void launch(const Queue& queue, void (*kernel)(Args), const LaunchShape& shape, Args args) {

@@ -48,11 +48,11 @@ __device__ __forceinline__ void add_normed(RowNorm<Element, kPacks>& norm, const
   for_each_pack<kPacks>(args.out.cols, [&](int slot, int) { norm.add(slot, weights[slot] * factor); });
 }
 
-template <class Element, int kPacks, bool kNormsDelta>
+template <class Element, int kPacks, bool kNormsDelta, Caching kCaching = Caching::Usual>
 __global__ void __maxnreg__(registers_for(!kNormsDelta, 8 + 24 * kPacks))
     norm_kernel(const __grid_constant__ NormArgs args) {
   release_next_kernel();
-  RowNorm<Element, kPacks> norm(args);
+  RowNorm<Element, kPacks, kCaching> norm(args);
   norm.load_weights();
   [[maybe_unused]] Eight delta_weights[kPacks];
   if constexpr (kNormsDelta) {
@@ -66,8 +66,9 @@ __global__ void __maxnreg__(registers_for(!kNormsDelta, 8 + 24 * kPacks))
   const int source = args.source_rows != nullptr ? args.source_rows[row] : row;
   Pack<Element, kPack> deltas[kPacks] = {};
   const Element* delta_row = settled(args.delta.row<Element>(source));
-  for_each_pack<kPacks>(
-      args.out.cols, [&](int slot, int col) { deltas[slot] = Pack<Element, kPack>::load(delta_row + col); });
+  for_each_pack<kPacks>(args.out.cols, [&](int slot, int col) {
+    deltas[slot] = Pack<Element, kPack>::template load<kCaching>(delta_row + col);
+  });
   norm.load_residual(source);
   // Or the compiler would unpack them, and so wait for them, before it loads the residual.
   for (Pack<Element, kPack>& delta : deltas) {
@@ -186,12 +187,14 @@ void embed(const Queue& queue, const Matrix& table, TokenId first_token, const R
 }
 
 void add_norm(const Queue& queue, const NormArgs& args) {
+  // So much would push the rest of the deltas, and the output, out of L2.
+  const bool streams = int64_t{args.out.rows} * args.out.cols >= 8 << 20;
   with_16_bit_type(args.delta.dtype, [&]<class Element>(Element) {
     with_size_for<1, 2, 4>(packs_per_thread(args.out.cols), [&](auto packs) {
-      launch(queue,
-             args.delta_weight != nullptr ? norm_kernel<Element, packs(), true>
-                                          : norm_kernel<Element, packs(), false>,
-             {dim3(args.out.rows), kThreads}, args);
+      auto* kernel = streams ? norm_kernel<Element, packs(), false, Caching::EvictFirst>
+                             : norm_kernel<Element, packs(), false>;
+      if (args.delta_weight != nullptr) kernel = norm_kernel<Element, packs(), true>;
+      launch(queue, kernel, {dim3(args.out.rows), kThreads}, args);
     });
   });
 }

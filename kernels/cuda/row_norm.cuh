@@ -7,8 +7,6 @@
 namespace gorgon::cuda {
 
 inline constexpr int kRowThreads = 512;
-inline constexpr int kPack = 8;
-using Eight = Floats<kPack>;
 
 inline int packs_per_thread(int cols) {
   if (cols % kPack != 0) throw std::runtime_error("on a GPU, a model's widths must be multiples of 16");
@@ -37,7 +35,7 @@ __device__ __forceinline__ void store_at(std::byte* target, const Value& value) 
 }
 
 // For one row. The loads may come in any order before finish(), so that callers can hide them.
-template <class Element, int kPacks>
+template <class Element, int kPacks, Caching kCaching = Caching::Usual>
 class RowNorm {
  public:
   __device__ explicit RowNorm(const NormArgs& args)
@@ -51,7 +49,9 @@ class RowNorm {
     with_residual(source, [&]<class Stored>(const Stored* residual) {
       const int cols = args_.starts_residual ? 0 : args_.out.cols;
       Pack<Stored, kPack> packs[kPacks] = {};
-      for_each_pack<kPacks>(cols, [&](int slot, int col) { packs[slot] = packs[slot].load(residual + col); });
+      for_each_pack<kPacks>(cols, [&](int slot, int col) {
+        packs[slot] = packs[slot].template load<kCaching>(residual + col);
+      });
 #pragma unroll
       for (int slot = 0; slot < kPacks; ++slot) sums_[slot] = packs[slot].floats();
     });
@@ -70,8 +70,10 @@ class RowNorm {
   template <class Store, class StoreScale>
   __device__ __forceinline__ void finish(int source, Store store, StoreScale store_scale) {
     if (args_.source_rows == nullptr) {
-      with_residual(source, [&](auto* residual) {
-        each([&](int slot, int col) { store_floats(residual + col, sums_[slot]); });
+      with_residual(source, [&]<class Stored>(Stored* residual) {
+        each([&](int slot, int col) {
+          Pack<Stored, kPack>::from(sums_[slot]).template store<kCaching>(residual + col);
+        });
       });
     }
     Sums mine{0, 0};

@@ -23,10 +23,14 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+__device__ __forceinline__ char* dynamic_shared() {
+  extern __shared__ __align__(128) char block_memory[];
+  return block_memory;
+}
+
 // The kernel must be launched with kSwizzleBytes to spare.
 __device__ __forceinline__ uint32_t aligned_dynamic_shared() {
-  extern __shared__ __align__(16) char dynamic_shared[];
-  return settled(round_up<uint32_t>(shared_address(dynamic_shared), kSwizzleBytes));
+  return settled(round_up<uint32_t>(shared_address(dynamic_shared()), kSwizzleBytes));
 }
 
 // The compiler cannot see that products write their accumulators late. This keeps its uses in order.
@@ -67,20 +71,24 @@ __device__ __forceinline__ void await_products() {
 #define GORGON_OUT16(d, i) GORGON_OUT8(d, i), GORGON_OUT8(d, i + 8)
 #define GORGON_OUT32(d, i) GORGON_OUT16(d, i), GORGON_OUT16(d, i + 16)
 #define GORGON_OUT64(d, i) GORGON_OUT32(d, i), GORGON_OUT32(d, i + 32)
-#define GORGON_OUT88(d, i) GORGON_OUT64(d, i), GORGON_OUT16(d, i + 64), GORGON_OUT8(d, i + 80)
+#define GORGON_OUT72(d, i) GORGON_OUT64(d, i), GORGON_OUT8(d, i + 64)
+#define GORGON_OUT80(d, i) GORGON_OUT72(d, i), GORGON_OUT8(d, i + 72)
+#define GORGON_OUT88(d, i) GORGON_OUT80(d, i), GORGON_OUT8(d, i + 80)
 #define GORGON_OUT96(d, i) GORGON_OUT88(d, i), GORGON_OUT8(d, i + 88)
-#define GORGON_OUT128(d, i) GORGON_OUT96(d, i), GORGON_OUT32(d, i + 96)
+#define GORGON_OUT112(d, i) GORGON_OUT96(d, i), GORGON_OUT16(d, i + 96)
+#define GORGON_OUT128(d, i) GORGON_OUT112(d, i), GORGON_OUT16(d, i + 112)
 #define GORGON_REGS4 "%0,%1,%2,%3"
 #define GORGON_REGS8 GORGON_REGS4 ",%4,%5,%6,%7"
 #define GORGON_REGS16 GORGON_REGS8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define GORGON_REGS32 GORGON_REGS16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define GORGON_REGS64 GORGON_REGS32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
                                     ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define GORGON_REGS88 GORGON_REGS64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-                                    ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define GORGON_REGS72 GORGON_REGS64 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define GORGON_REGS80 GORGON_REGS72 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define GORGON_REGS88 GORGON_REGS80 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define GORGON_REGS96 GORGON_REGS88 ",%88,%89,%90,%91,%92,%93,%94,%95"
-#define GORGON_REGS128 GORGON_REGS96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-                                     ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define GORGON_REGS112 GORGON_REGS96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define GORGON_REGS128 GORGON_REGS112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 
 // d = (accumulate ? d : 0) + a * b^T, over 32 bytes of K, with both tiles in shared memory.
 #define GORGON_PRODUCT(Type, count, shape, layouts, a, b, flag)                                                \
@@ -98,8 +106,11 @@ GORGON_PRODUCTS(8, 16, "%8", "%9", "%10")
 GORGON_PRODUCTS(16, 32, "%16", "%17", "%18")
 GORGON_PRODUCTS(32, 64, "%32", "%33", "%34")
 GORGON_PRODUCTS(64, 128, "%64", "%65", "%66")
+GORGON_PRODUCTS(72, 144, "%72", "%73", "%74")
+GORGON_PRODUCTS(80, 160, "%80", "%81", "%82")
 GORGON_PRODUCTS(88, 176, "%88", "%89", "%90")
 GORGON_PRODUCTS(96, 192, "%96", "%97", "%98")
+GORGON_PRODUCTS(112, 224, "%112", "%113", "%114")
 GORGON_PRODUCTS(128, 256, "%128", "%129", "%130")
 
 // The same with `a` in registers. With kByLine, b's lines run along the columns, not K.

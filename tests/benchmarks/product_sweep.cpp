@@ -1,6 +1,6 @@
 // Times every way to run a product, in microseconds, beside cuBLASLt. A star marks the engine's choice.
-// Grids read: columns, t if the parts are summed in turn, and w, i or k if a cluster shares weights, inputs
-// or a tile.
+// Grids read: columns; t if a block sums the parts of K in turn, or k if each has a block; and x with the
+// number of blocks that share weights.
 
 #include <fmt/core.h>
 
@@ -47,14 +47,11 @@ class Sweep {
         layer_.gated ? backend_->gated_linear(in, weight, wide_.first(rows), out_.first(rows))
                      : backend_->linear(in, weight, out_.first(rows));
       });
-    const TileGrid chosen = choose_grid(rows, shape, split, queue.multiprocessors);
-    for (const TileGrid& grid : possible_grids(rows, split)) {
-      const char* sharing = grid.sharing == Sharing::Weights  ? "w"
-                            : grid.sharing == Sharing::Inputs ? "i"
-                            : grid.sharing == Sharing::Tile   ? "k"
-                                                              : "";
-      const bool is_chosen = grid.cols == chosen.cols && grid.sharing == chosen.sharing;
-      time(fmt::format("{}{}{}{}", is_chosen ? "*" : "", grid.cols, grid.in_turn ? "t" : "", sharing),
+    const TileGrid chosen =
+        choose_grid(rows, shape, split, {queue.multiprocessors, blocks_in_clusters_of_four()});
+    for (const TileGrid& grid : possible_grids(split)) {
+      const char* parts = grid.parts == PartsBy::Turns ? "t" : grid.parts == PartsBy::Blocks ? "k" : "";
+      time(fmt::format("{}{}{}x{}", grid == chosen ? "*" : "", grid.cols, parts, grid.sharers),
            [&](const Matrix& weight) { tiled_product(queue, product(weight, split), grid); });
     }
     fmt::print("\n");
@@ -83,6 +80,7 @@ int main() {
   using gorgon::DType;
   using gorgon::cuda::Layer;
   const auto backend = gorgon::make_cuda_backend(0, false);
+  fmt::print("{} blocks run at once in clusters of four\n", gorgon::cuda::blocks_in_clusters_of_four());
   for (const Layer& layer : {Layer{"8B qkv", 6144, 4096, false},
                              {"8B out", 4096, 4096, false},
                              {"8B gate", 28672, 4096, true},

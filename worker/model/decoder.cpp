@@ -87,49 +87,57 @@ void Decoder::sum_and_norm(const NormArgs& args) {
   backend_->add_norm(args);
 }
 
-// Without query heads, it skips their rows of the weight.
-Matrix Decoder::project(const LayerWeights& layer, const Matrix& input, int query_heads,
-                        const RowBatch& batch, const KvLayer& kv) {
+// Returns what is left to do. Without query heads, it skips their rows of the weight.
+RotateArgs Decoder::project(const LayerWeights& layer, const Matrix& input, int query_heads,
+                            const RowBatch& batch, const KvLayer& kv) {
   const Range used{(shard_.query_heads.size() - query_heads) * kv.head_dim, layer.qkv.rows()};
   const Matrix qkv = columns(qkv_.first(input.rows), {0, used.size()});
   backend_->linear(arranged_for(layer.qkv, input), layer.qkv.slice(used), qkv);
-  backend_->rotate_and_store({.qkv = qkv,
-                              .query_heads = query_heads,
-                              .rows = batch.rows,
-                              .rotations = rope_of(layer).forward,
-                              .bias = layer.qkv_bias != nullptr ? layer.qkv_bias + used.begin : nullptr,
-                              .query_norm = layer.query_norm,
-                              .key_norm = layer.key_norm,
-                              .norm_epsilon = config_.norm_epsilon,
-                              .kv = kv});
-  return qkv;
+  return {.qkv = qkv,
+          .query_heads = query_heads,
+          .rows = batch.rows,
+          .rotations = rope_of(layer).forward,
+          .bias = layer.qkv_bias != nullptr ? layer.qkv_bias + used.begin : nullptr,
+          .query_norm = layer.query_norm,
+          .key_norm = layer.key_norm,
+          .norm_epsilon = config_.norm_epsilon,
+          .kv = kv};
 }
 
 void Decoder::store_kv(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
                        const KvLayer& kv) {
-  project(layer, input, 0, batch, kv);
+  backend_->rotate_and_store(project(layer, input, 0, batch, kv));
 }
 
 void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
                               const KvLayer& kv) {
-  const Matrix qkv = project(layer, input, shard_.query_heads.size(), batch, kv);
+  const bool only_trees = batch.trees_in_tails && batch.chains.rows.size() == 0;
+  if (only_trees) backend_->expect_kv({kv, batch.segments, batch.segment_count()});
+  const RotateArgs rotation = project(layer, input, shard_.query_heads.size(), batch, kv);
   const Matrix attended = attended_.for_weight(layer.output, input.rows);
+  const auto attention_of = [&](const SegmentGroup& group) {
+    return AttentionArgs{.qkv = rotation.qkv,
+                         .out = attended,
+                         .query_heads = shard_.query_heads.size(),
+                         .rows = batch.rows,
+                         .segments = batch.segments,
+                         .row_range = group.rows,
+                         .segment_range = group.segments,
+                         .longest_segment = group.longest,
+                         .rotations = rope_of(layer).for_sinks,
+                         .kv = kv,
+                         .scratch = attention_scratch_,
+                         .query_scalar = config_.query_scalar,
+                         .score_cap = config_.score_cap};
+  };
   backend_->expect_weight(layer.output);
-  for (const SegmentGroup& group : {batch.trees, batch.chains}) {
-    if (group.rows.size() == 0) continue;
-    backend_->attend({.qkv = qkv,
-                      .out = attended,
-                      .query_heads = shard_.query_heads.size(),
-                      .rows = batch.rows,
-                      .segments = batch.segments,
-                      .row_range = group.rows,
-                      .segment_range = group.segments,
-                      .longest_segment = group.longest,
-                      .rotations = rope_of(layer).for_sinks,
-                      .kv = kv,
-                      .scratch = attention_scratch_,
-                      .query_scalar = config_.query_scalar,
-                      .score_cap = config_.score_cap});
+  if (only_trees) {
+    backend_->rotate_and_attend(rotation, attention_of(batch.trees));
+  } else {
+    backend_->rotate_and_store(rotation);
+    for (const SegmentGroup& group : {batch.trees, batch.chains}) {
+      if (group.rows.size() > 0) backend_->attend(attention_of(group));
+    }
   }
   backend_->expect_weight(layer.gate_up);
   backend_->linear(arranged_for(layer.output, attended), layer.output, delta(input.rows));

@@ -20,7 +20,8 @@ struct RowBatch {
   SegmentGroup trees;
   SegmentGroup chains;  // After the trees.
   int sampled_count = 0;
-  bool rounded = false;  // To sizes that many steps share.
+  bool rounded = false;         // To sizes that many steps share.
+  bool trees_in_tails = false;  // No tree's span reaches past its segment's kv_length.
 
   static RowBatch of_trees(const RowInfo* rows, const SegmentInfo* segments, int count, int rows_each) {
     const int end = count * rows_each;
@@ -90,8 +91,8 @@ class Decoder {
   static RopeTables make_tables(const ModelConfig& config, const Rope& rope, int positions, Arena& arena);
   const RopeTables& rope_of(const LayerWeights& layer) const { return layer.is_local ? local_rope_ : rope_; }
   Matrix arranged_for(const Weight& weight, const Matrix& input);
-  Matrix project(const LayerWeights& layer, const Matrix& input, int query_heads, const RowBatch& batch,
-                 const KvLayer& kv);
+  RotateArgs project(const LayerWeights& layer, const Matrix& input, int query_heads, const RowBatch& batch,
+                     const KvLayer& kv);
 
   Shard shard_;
   ModelConfig config_;

@@ -12,6 +12,7 @@
 namespace gorgon::cuda {
 
 inline constexpr int kAttentionTile = 64;
+inline constexpr int kTilePages = kAttentionTile / kPageTokens;
 inline constexpr int kMaxAttentionSplits = 16;
 
 // Runs of tiles are dealt out to the splits in turn, by absolute position. So splits are balanced though the
@@ -38,6 +39,10 @@ struct AttentionParts {
     return (int64_t{row - args.row_range.begin} * args.query_heads + head) * count + part;
   }
 };
+
+inline Matrix wide_output(const AttentionArgs& args) {
+  return {args.scratch.unquantized, args.qkv.dtype, args.out.rows, args.out.cols, args.out.cols};
+}
 
 // From a product with a stored key to a score in units of log2, if there is no soft cap.
 inline float score_scale(const AttentionArgs& args) {
@@ -69,8 +74,12 @@ void attend_to_general_spans(const Queue& queue, const AttentionArgs& args, cons
 
 // How many blocks attend_to_spans() takes for each part.
 int span_blocks(const Queue& queue, const AttentionArgs& args);
+// With a `rotation`, for which spans_should_rotate(), it does that too, and leaves the queries in
+// wide_output().
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
-                     const Matrix& next_weight);
+                     const Matrix& next_weight, const RotateArgs& rotation = {});
+bool spans_should_rotate(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                         const RotateArgs& rotation);
 
 // The same bits in one part, faster for large batches over an FP8 cache.
 bool suits_decode_spans(const Queue& queue, const AttentionArgs& args);

@@ -199,6 +199,12 @@ __global__ void __maxnreg__(finish_registers(kDims, kParts, kHeads))
   const SoftmaxSums* my_sums = settled(args.parts.sums + first_part + my_part);
   const float* part_values = settled(args.parts.values + first_part * kHeadDim + lane() * kDims);
   const Element* query_place = settled(attention.qkv.row<Element>(row) + col);
+  // Part of the tail is not written yet, but L2 can fetch the rest. Large steps keep the memory busy anyway.
+  if (kParts > 1 && lane() % kMaxStepTokens < tail) {
+    const Stored* vector =
+        keys - lane() * kDims + size_t{my_tail_vector} * kHeadDim + lane() / 16 * kv.value_distance();
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(vector + lane() / 8 % 2 * kHeadDim / 2));
+  }
   await_earlier_kernels();
 
   // All loads first, so that they make one trip. With several heads, there is one part.

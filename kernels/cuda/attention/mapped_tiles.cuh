@@ -27,7 +27,7 @@ class MappedTiles {
     if (threadIdx.x >= 2 * kMaxKvStages) return;
     Signals& ring = signals(static_cast<int>(threadIdx.x) / kMaxKvStages);
     ring.full[threadIdx.x % kMaxKvStages].init(kTilePages);
-    ring.free[threadIdx.x % kMaxKvStages].init(kThreads / 32 * (kPaired ? 2 : 1));
+    ring.free[threadIdx.x % kMaxKvStages].init(kThreads / 32 * kSharers);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
@@ -59,7 +59,7 @@ class MappedTiles {
         if (!kPaired) {
           copy_box(target, map, at, full, policy);
         } else if (my_page % 2 == blockIdx.y % 2) {
-          copy_box_to_pair(target, map, at, full, policy);
+          multicast_box(target, map, at, full, policy, {kSharers});
         }
       }
     }
@@ -98,9 +98,9 @@ class MappedTiles {
  private:
   // Even a wait that passes takes 60 cycles. Where tiles arrive in good time, those go under the products.
   static constexpr bool kAwaitsEarly = kThreads > kWarpgroup;
+  static constexpr int kSharers = kPaired ? 2 : 1;
   static constexpr int kKeys = 0;
   static constexpr int kValues = 1;
-  static constexpr int kTilePages = kAttentionTile / kPageTokens;
   static constexpr int kPageBytes = kPageTokens * kHeadDim * 2;
 
   struct Signals {
@@ -122,7 +122,7 @@ class MappedTiles {
   }
 
   static __device__ __forceinline__ void release(int ring, RingCursor at) {
-    signals(ring).free[at.stage].arrive_for_warp(kPaired);
+    signals(ring).free[at.stage].arrive_for_warp({kSharers});
   }
 
   int stages_;

@@ -14,7 +14,8 @@ struct Blocking {
   int group;
   int warpgroups;
   int blocks_per_segment;
-  int blocks;  // For each KV head and split.
+  int blocks;           // For each KV head and split.
+  bool paired = false;  // Neighbouring blocks share each tile's trip from L2.
 };
 
 inline Blocking blocking_for(const AttentionArgs& args, int warpgroups) {
@@ -44,7 +45,9 @@ __device__ BlockPlace place_block(const Args& args, int block_queries) {
   // Late rows of a prompt have the most to do, so they start first.
   const int block = static_cast<int>(gridDim.y - 1 - blockIdx.y);
   if (args.blocks_per_segment > 0) {
-    return {segments[block / args.blocks_per_segment], block % args.blocks_per_segment * block_queries};
+    // So do the oldest sequences of a batch.
+    return {segments[attention.segment_range.size() - 1 - block / args.blocks_per_segment],
+            block % args.blocks_per_segment * block_queries};
   }
   // Every segment gets one block more than its rows round down to.
   const auto first_block = [&](int index) {

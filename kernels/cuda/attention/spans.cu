@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/attention/copied_tiles.cuh"
 #include "kernels/cuda/attention/mapped_tiles.cuh"
+#include "kernels/cuda/attention/query_fragments.cuh"
 #include "kernels/cuda/attention/query_rows.cuh"
 #include "kernels/cuda/attention/span_blocks.cuh"
 #include "kernels/cuda/products/weight_prefetch.cuh"
@@ -23,32 +24,14 @@ struct SpanArgs {
   int group;               // Query heads for each KV head.
   int blocks_per_segment;  // 0: segments differ too much in length, and blocks search for theirs.
   float score_scale;       // To units of log2.
-  bool paired;
   WeightPrefetch prefetch;
+  RotateArgs rotation;  // For Form::Rotating, the work of the blocks whose y is below `rotating_blocks`.
+  unsigned rotating_blocks;
+  Matrix rotated_queries;
 };
 
-template <class Element, int kHeadDim, bool kFp8>
-__device__ __forceinline__ void load_queries(const Matrix& qkv, const Query (&queries)[2],
-                                             Fragment (&fragments)[kHeadDim / 16]) {
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const Query& query = queries[side];
-    const uint32_t* pairs = qkv.row<uint32_t>(max(query.row, 0)) + query.head * kHeadDim / 2;
-#pragma unroll
-    for (int i = 0; i < kHeadDim / 8; ++i) {
-      const int pair = kFp8 ? fp8_first_dim(i / 2) / 2 + i % 2 : 4 * i + static_cast<int>(threadIdx.x % 4);
-      fragments[i / 2][i % 2 * 2 + side] = query.row < 0 ? 0 : pairs[pair];
-    }
-  }
-  // An FP8 cache is widened to FP16, whatever the model's type.
-  if (kFp8 && qkv.dtype == DType::BF16) {
-    for (Fragment& fragment : fragments) {
-      for (uint32_t& pair : fragment) {
-        pair = pack_pair<half>(__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U));
-      }
-    }
-  }
-}
+// Both special forms need MappedTiles.
+enum class Form { Plain, Paired, Rotating };
 
 template <int kHeadDim>
 __device__ __forceinline__ void write_parts(const SpanArgs& args, const Query (&queries)[2], int part,
@@ -107,7 +90,7 @@ __device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& til
   };
   multiply_keys<Element>(scores, queries, tiles.first_keys());
   look_ahead();
-  await_tile_products<0>(scores);
+  await_tile_products(scores);
   tiles.release_keys();
   weigh();
 
@@ -119,13 +102,13 @@ __device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& til
       multiply_values<Element>(sums, weights, values, accumulates);
     } else {
       multiply_values<Element>(sums, weights, values, accumulates);
-      await_tile_products<0>(sums);
+      await_tile_products(sums);
       multiply_keys<Element>(scores, queries, tiles.keys());
     }
     accumulates = walk.split() == split;
     look_ahead();
     const auto end_round = [&] {
-      await_tile_products<0>(scores);
+      await_tile_products(scores);
       pin(sums);
       tiles.release_values();
       tiles.release_keys();
@@ -146,16 +129,21 @@ __device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& til
   settle_operands(sums, weights);
   multiply_values<Element>(sums, weights, tiles.values(), accumulates);
   rows.end_split();
-  await_tile_products<0>(sums);
+  await_tile_products(sums);
   rows.merge_split(merged, sums);
 }
 
-template <class Element, int kHeadDim, int kWarpgroups, bool kFp8, bool kPaired = false>
+template <class Element, int kHeadDim, int kWarpgroups, bool kFp8, Form kForm = Form::Plain>
 __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWarpgroup,
                                   kWarpgroups == 1 ? 2 : 1)
     span_kernel(const __grid_constant__ SpanArgs args) {
   constexpr int kThreads = kWarpgroups * kWarpgroup;
+  constexpr bool kPaired = kForm == Form::Paired;
   release_next_kernel();
+  if (kForm == Form::Rotating && blockIdx.y < args.rotating_blocks) {
+    const auto thread = static_cast<int>((blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x);
+    return rotate_slice<Element, kHeadDim>(args.rotation, args.rotated_queries, thread);
+  }
 #if GORGON_WGMMA
   if constexpr (!kFp8) {
     if (threadIdx.x == kThreads) prefetch_map(args.kv_map);
@@ -195,14 +183,17 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
   }
 
   const auto attend = [&](auto& tiles) {
-    await_earlier_kernels();
-    Fragment fragments[kHeadDim / 16];
-    load_queries<Element, kHeadDim, kFp8>(attention.qkv, queries, fragments);
     const int sides = __shfl_sync(kWholeWarp,
                                   warp_first + 8 < query_count ? 2
                                   : warp_first < query_count   ? 1
                                                                : 0,
                                   0);
+    [[maybe_unused]] QueryTurns<Element, kHeadDim> turns;
+    if constexpr (kForm == Form::Rotating) turns.load(args.rotation, queries, sides);
+    await_earlier_kernels();
+    Fragment fragments[kHeadDim / 16];
+    load_queries<Element, kHeadDim, kFp8>(attention.qkv, queries, fragments);
+    if constexpr (kForm == Form::Rotating) turns.apply(fragments, sides);
     float merged[kHeadDim / 2] = {};
     attend_to_tiles<kWarpgroups, Element>(args, tiles, walk, fragments, sides, rows, merged);
     write_parts(args, queries, part, rows, merged);
@@ -249,7 +240,7 @@ Blocking choose_blocking(const Queue& queue, const AttentionArgs& args) {
 
 template <class Element, bool kFp8>
 void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& blocking) {
-  const dim3 blocks(args.attention.kv.kv_heads * args.parts.count, blocking.blocks);
+  const dim3 blocks(args.attention.kv.kv_heads * args.parts.count, args.rotating_blocks + blocking.blocks);
   with_size_for<64, 128>(args.attention.kv.head_dim, [&](auto head_dim) {
     with_size_for<1, 2>(blocking.warpgroups, [&](auto warpgroups) {
       constexpr int kHeadDim = decltype(head_dim)::value;
@@ -259,10 +250,14 @@ void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& bloc
                                                   : CopiedTiles<kHeadDim, kThreads, kFp8>::kSharedBytes;
       LaunchShape shape{blocks, kThreads + (args.stages > 0 ? kWarpgroup : 0), shared_bytes};
       if constexpr (kWarpgroups > 1 && !kFp8) {
-        if (args.paired) {
+        if (blocking.paired) {
           shape.cluster.y = 2;
-          return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, true>, shape, args);
+          return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, Form::Paired>, shape, args);
         }
+      } else if constexpr (!kFp8) {
+        if (args.rotating_blocks > 0)
+          return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, Form::Rotating>, shape,
+                        args);
       }
       launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8>, shape, args);
     });
@@ -275,22 +270,37 @@ int kv_stages(const Blocking& blocking, const AttentionParts& parts, int head_di
   return std::min(wide_stages * 128 / head_dim, kMaxKvStages);
 }
 
+// For each KV head and part.
+int rotating_blocks(const RotateArgs& rotation, const AttentionParts& parts) {
+  if (rotation.qkv.rows == 0) return 0;
+  return ceil_div(rotating_threads(rotation), rotation.kv.kv_heads * parts.count * 2 * kWarpgroup);
+}
+
 }  // namespace
 
 int span_blocks(const Queue& queue, const AttentionArgs& args) {
   return choose_blocking(queue, args).blocks * args.kv.kv_heads;
 }
 
+bool spans_should_rotate(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                         const RotateArgs& rotation) {
+  const Blocking blocking = choose_blocking(queue, args);
+  const bool is_able = queue.hopper && args.kv.dtype != DType::FP8 && blocking.warpgroups == 1 &&
+                       rotation.bias == nullptr && rotation.query_norm == nullptr;
+  // More blocks cannot start early, and would lose the time that a kernel before them gives.
+  const int blocks = (blocking.blocks + rotating_blocks(rotation, parts)) * args.kv.kv_heads * parts.count;
+  return is_able && parts.count > 1 && blocks <= queue.multiprocessors;
+}
+
 void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
-                     const Matrix& next_weight) {
+                     const Matrix& next_weight, const RotateArgs& rotation) {
   Blocking blocking = choose_blocking(queue, args);
   // Such blocks leave the next product no room to fetch its own weights.
   const bool prefetches = parts.count > 1 && blocking.warpgroups > 1;
   const bool mapped = queue.hopper && args.kv.dtype != DType::FP8;
   // A long prompt holds the card at its power limit, and reading L2 takes a good part of that power.
-  const bool paired =
-      mapped && blocking.warpgroups > 1 && parts.count == 1 && blocking.blocks_per_segment >= 8;
-  if (paired) {
+  blocking.paired = mapped && blocking.warpgroups > 1 && parts.count == 1 && blocking.blocks_per_segment >= 8;
+  if (blocking.paired) {
     blocking.blocks_per_segment = round_up(blocking.blocks_per_segment, 2);
     blocking.blocks = blocking.blocks_per_segment * args.segment_range.size();
   }
@@ -299,14 +309,15 @@ void attend_to_spans(const Queue& queue, const AttentionArgs& args, const Attent
   const SpanArgs span_args{
       mapped ? map_row_groups(vectors, kPageTokens, args.kv.head_dim / kPanelDims) : CUtensorMap{},
       mapped ? kv_stages(blocking, parts, args.kv.head_dim) : 0,
-
       args,
       parts,
       blocking.group,
       blocking.blocks_per_segment,
       score_scale(args),
-      paired,
-      WeightPrefetch(prefetches ? next_weight : Matrix{}, kPrefetchedBytes)};
+      WeightPrefetch(prefetches ? next_weight : Matrix{}, kPrefetchedBytes),
+      rotation,
+      static_cast<unsigned>(rotating_blocks(rotation, parts)),
+      wide_output(args)};
   if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
   with_16_bit_type(args.kv.dtype,
                    [&]<class Element>(Element) { launch_spans<Element, false>(queue, span_args, blocking); });

@@ -105,9 +105,9 @@ __device__ __forceinline__ void multiply_values(float (&out)[kCount], Fragment (
   commit_products();
 }
 
-template <int kPending, int kCount>
+template <int kCount>
 __device__ __forceinline__ void await_tile_products(float (&results)[kCount]) {
-  await_products<kPending>();
+  await_products();
   pin(results);
 }
 
@@ -136,7 +136,7 @@ __device__ __forceinline__ void multiply_values(float (&out)[kCount], Fragment (
   add_values<Element>(out, weights, values);
 }
 
-template <int kPending, int kCount>
+template <int kCount>
 __device__ __forceinline__ void await_tile_products(float (&)[kCount]) {}
 
 template <int kCount>

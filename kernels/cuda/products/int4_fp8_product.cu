@@ -126,8 +126,8 @@ class Int4Block {
         const uint32_t stage = rings_.inputs(next.stage);
         if constexpr (kPaired) {
           const int half_way = static_cast<int>(blockIdx.x) % 2 * kTileInputs;
-          copy_box_to_pair(stage + half_way * kLineBytes, args_.input_map,
-                           int2{group * kInt4Group, first_input + half_way}, full, policy);
+          multicast_box(stage + half_way * kLineBytes, args_.input_map,
+                        int2{group * kInt4Group, first_input + half_way}, full, policy, {2});
         } else {
 #pragma unroll
           for (int line = 0; line < kInputGroups; ++line) {

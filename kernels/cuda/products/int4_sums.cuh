@@ -113,7 +113,7 @@ class Int4Summer {
 
     await_products();
     group.keep_runs();
-    if (ends_stage) signals_.input_free[input_stage].arrive_for_warp(kPaired);
+    if (ends_stage) signals_.input_free[input_stage].arrive_for_warp({kPaired ? 2 : 1});
     add_scaled(sums + kSums - kChunkSums, unscaled, group.scales());
     group = next;
   }
@@ -151,7 +151,7 @@ class Int4Summer {
   }
 
   __device__ __forceinline__ void release_weights() {
-    signals_.weight_free[weights_.stage].arrive_for_warp(false);
+    signals_.weight_free[weights_.stage].arrive_for_warp();
     weights_.advance(tiling_.weight_stages);
   }
 

@@ -115,16 +115,20 @@ class TileWriter {
 
   template <class Store>
   __device__ __forceinline__ void for_each_group(const float (&sums)[4 * kGroups], Store store) const {
+    constexpr bool kHoldsAllScales = kGroups <= 8;  // More would not fit the registers.
     float2 input_scales[kGroups];
+    const auto load_scales = [&](int group) {
+      input_scales[group] = *reinterpret_cast<const float2*>(input_scales_ + group * input_step_);
+    };
 #pragma unroll
-    for (int group = 0; kScaled && group < kGroups; ++group) {
-      if (group < groups_)
-        input_scales[group] = *reinterpret_cast<const float2*>(input_scales_ + group * input_step_);
+    for (int group = 0; kScaled && kHoldsAllScales && group < kGroups; ++group) {
+      if (group < groups_) load_scales(group);
     }
     std::byte* place = place_;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group, place += input_step_ * row_bytes_) {
       if (group >= groups_) break;
+      if (kScaled && !kHoldsAllScales) load_scales(group);
       Floats<4> values;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -66,7 +66,7 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
   const int stages = rounds * ceil_div(shape.split.steps_of(0).size(), tiling.steps_per_stage);
-  const int input_budget = (shape.input_rows <= 16 ? 24 : 48) * kKiB;
+  const int input_budget = (shape.input_rows <= 16 ? 24 : shape.input_rows <= 64 ? 48 : 96) * kKiB;
   tiling.input_stages =
       std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
   tiling.weight_stages = std::min(stages, kMaxProductStages);

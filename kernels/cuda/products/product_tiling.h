@@ -39,7 +39,7 @@ inline constexpr int kFixedOrderRows = 32;
 struct ProductShape {
   WeightShape weight;
   KSplit split;
-  int input_rows = 0;    // 8, 16, 32 or 64.
+  int input_rows = 0;    // A power of two, from 8 to 128.
   int shared_bytes = 0;  // A block's budget.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/attention_args.h"
 #include "kernels/cuda/products/int4_tiling.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/weight.h"
@@ -14,6 +15,7 @@ struct Product {
   bool gated = false;  // `out` is half as wide, and 16-bit.
   KSplit split;
   Matrix next_weight = {};  // A hint: worth bringing into L2 while this product waits.
+  KvReads next_kv = {};     // The same, while it leaves the memory idle.
 };
 
 inline WeightShape shape_of(const Matrix& weight) {
@@ -21,11 +23,14 @@ inline WeightShape shape_of(const Matrix& weight) {
 }
 
 // The most rows that the streaming product takes.
-inline constexpr int kStreamedRows = 64;
+inline constexpr int kStreamedRows = 128;
 
 // These two give the same bits for the same split, and need runs_hopper_code().
 void stream_product(const Queue& queue, const Product& product);
 void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid);
+
+// How many of the tiled product's blocks run at once in such clusters. It differs from card to card.
+int blocks_in_clusters_of_four();
 
 struct Int4Product {
   Matrix in;  // FP8.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/products/kv_prefetch.cuh"
 #include "kernels/cuda/products/product_output.cuh"
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/products/ring_signals.cuh"
@@ -12,8 +13,11 @@
 namespace gorgon::cuda {
 namespace {
 
-constexpr int kFetchingThreads = 64;
 constexpr int kStepLines = kProductStepBytes / kLineBytes;
+
+// With fewer rows, the memory is busy with the product's own weights.
+constexpr bool prefetches_kv(int rows) { return rows > 64; }
+constexpr int fetching_threads(int rows) { return 32 * (prefetches_kv(rows) ? 3 : 2); }
 
 struct ProductArgs {
   CUtensorMap weight_map;
@@ -22,11 +26,13 @@ struct ProductArgs {
   Range steps[kMaxProductSplit];  // Of each block in a cluster.
   ProductTarget target;
   WeightPrefetch prefetch;
+  KvPrefetch next_kv;
 };
 
 #if GORGON_WGMMA
 
 struct Signals : RingSignals {
+  Barrier ended;
   alignas(8) float input_scales[kStreamedRows];
 };
 
@@ -46,6 +52,7 @@ class ProductBlock {
       signals_.init_stage(index, multiplying_threads() / 32);
     } else if (index == kMaxProductStages) {
       const int owned_groups = per_cluster(kGroups - part_ + tiling_.split - 1);
+      if (prefetches_kv(kRows)) signals_.ended.init(1);
       signals_.exchanged.init(1);
       signals_.exchanged.arrive_expecting((tiling_.split - 1) * owned_groups *
                                           tiling_.exchange_group_bytes());
@@ -185,8 +192,9 @@ class ProductBlock {
 
 #endif
 
+// The registers leave room for the small kernels that wait beside it.
 template <class Element, int kRows>
-__global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
+__global__ void __maxnreg__(kRows > 64 ? 120 : 96)
     product_kernel([[maybe_unused]] const __grid_constant__ ProductArgs args) {
 #if GORGON_WGMMA
   __shared__ Signals signals;
@@ -198,9 +206,14 @@ __global__ void __launch_bounds__(2 * kWarpgroup + kFetchingThreads, 2)
   __syncthreads();
   const bool clustered = args.tiling.split > 1;
   if (clustered) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  if (__shfl_sync(kWholeWarp, fetcher, 0) < 0) return block.multiply_tiles();
+  if (__shfl_sync(kWholeWarp, fetcher, 0) < 0) {
+    block.multiply_tiles();
+    if (prefetches_kv(kRows) && threadIdx.x == 0) signals.ended.arrive();
+    return;
+  }
   if (fetcher == 0) block.fetch_weights();
   if (fetcher == 32) block.fetch_inputs();
+  if (prefetches_kv(kRows) && fetcher >= 64) args.next_kv.run_until(signals.ended);
   __syncwarp();
   if (clustered) asm volatile("barrier.cluster.wait;" ::: "memory");
 #else
@@ -221,10 +234,11 @@ void launch_product(const Queue& queue, const Product& product) {
       tiling,
       {},
       {product.out.first(product.in.rows), weight.rows, weight.scales, product.in.scales, product.gated},
-      WeightPrefetch(product.next_weight)};
+      WeightPrefetch(product.next_weight),
+      KvPrefetch(product.next_kv)};
   for (int part = 0; part < tiling.split; ++part) args.steps[part] = product.split.steps_of(part);
   launch(queue, product_kernel<Element, kRows>,
-         {dim3(tiling.blocks), tiling.warpgroups() * kWarpgroup + kFetchingThreads,
+         {dim3(tiling.blocks), tiling.warpgroups() * kWarpgroup + fetching_threads(kRows),
           static_cast<size_t>(tiling.shared_bytes() + kSwizzleBytes), tiling.split},
          args);
 }
@@ -233,7 +247,7 @@ void launch_product(const Queue& queue, const Product& product) {
 
 void stream_product(const Queue& queue, const Product& product) {
   const auto with_type = [&]<class Element>(Element) {
-    with_size_for<8, 16, 32, kStreamedRows>(
+    with_size_for<8, 16, 32, 64, kStreamedRows>(
         product.in.rows, [&](auto rows) { launch_product<Element, decltype(rows)::value>(queue, product); });
   };
   if (product.weight.dtype == DType::FP8) return with_type(Float8{});

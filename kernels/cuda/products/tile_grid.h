@@ -9,18 +9,32 @@ namespace gorgon::cuda {
 
 inline constexpr int kTileInputs = 128;
 
-// What the blocks of a cluster share.
-enum class Sharing {
-  Nothing,
-  Weights,  // Two blocks with different inputs fetch half of the weights each, for both.
-  Inputs,   // The other way round, if there is one tile of inputs.
-  Tile,     // One block for each part of K. Then no block has a second tile.
+// Of tiles whose parts of K go to two blocks, and to four.
+inline constexpr int kWidestSharedTile = 144;
+inline constexpr int kWidestTileOfFour = 128;
+
+// Who sums the parts of a split K.
+enum class PartsBy {
+  None,    // K is whole.
+  Turns,   // One block, which takes twice the registers.
+  Blocks,  // A block each, in a cluster. Then no block has a second tile.
 };
 
 struct TileGrid {
-  int cols = 0;          // Rows of the weight in a tile: 64, 128 or 256; or with `in_turn`, 128, 176 or 192.
-  bool in_turn = false;  // One block sums all parts of a split K, which takes twice the registers.
-  Sharing sharing = Sharing::Nothing;
+  int cols = 0;  // Rows of the weight in a tile.
+  PartsBy parts = PartsBy::None;
+  // 1, 2 or 4 blocks with different inputs fetch a part of the weights each, for all. Four have no second
+  // tile.
+  int sharers = 1;
+
+  bool operator==(const TileGrid&) const = default;
+};
+
+// How many blocks run at once. A cluster must lie within one group of multiprocessors, so large ones leave
+// some out.
+struct BlockRoom {
+  int in_pairs = 0;
+  int in_fours = 0;
 };
 
 struct TileIndex {
@@ -38,8 +52,8 @@ constexpr TileIndex banded_tile(int tile, int input_tiles, int weight_tiles) {
   return {within / height, band * kBandTiles + within % height};
 }
 
-std::vector<TileGrid> possible_grids(int input_rows, KSplit split);
+std::vector<TileGrid> possible_grids(KSplit split);
 
-TileGrid choose_grid(int input_rows, WeightShape weight, KSplit split, int multiprocessors);
+TileGrid choose_grid(int input_rows, WeightShape weight, KSplit split, BlockRoom room);
 
 }  // namespace gorgon::cuda

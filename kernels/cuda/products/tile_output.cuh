@@ -21,10 +21,10 @@ struct TileTarget {
 #if GORGON_WGMMA
 
 // Sends this warp's sums to the block that owns its rows, or there adds all parts. Returns whether it owns
-// them.
+// them. `owner` is that block's part, and `owning_block` its place in the cluster.
 template <int kParts, int kCount>
-__device__ __forceinline__ bool join_parts(float (&sums)[kCount], int part, int owner, uint32_t inbox,
-                                           Barrier& arrived) {
+__device__ __forceinline__ bool join_parts(float (&sums)[kCount], int part, int owner, int owning_block,
+                                           uint32_t inbox, Barrier& arrived) {
   constexpr int kGroupBytes = 32 * 16;
   const auto place = [&](int slot, int group) {
     return inbox + threadIdx.x % 32 * 16 + (slot * kCount / 4 + group) * kGroupBytes;
@@ -32,7 +32,7 @@ __device__ __forceinline__ bool join_parts(float (&sums)[kCount], int part, int 
   if (part != owner) {
 #pragma unroll
     for (int group = 0; group < kCount / 4; ++group)
-      push_to_block(owner, place(slot_of_part(part, owner), group), sums + 4 * group, arrived);
+      push_to_block(owning_block, place(slot_of_part(part, owner), group), sums + 4 * group, arrived);
     return false;
   }
   arrived.wait(0);
@@ -65,8 +65,10 @@ class WarpWriter {
     write_values<kCount / 8>(sums, {at.x / 2, at.y});
   }
 
-  // Before the block ends.
-  __device__ __forceinline__ void finish() const { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+  // Before the block gives up its shared memory.
+  __device__ __forceinline__ void finish() const {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  }
 
  private:
   static __device__ int lane() { return static_cast<int>(threadIdx.x % 32); }

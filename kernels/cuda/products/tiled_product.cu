@@ -1,11 +1,12 @@
 #include <algorithm>
 
+#include "kernels/cuda/products/kv_prefetch.cuh"
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/products/tile_output.cuh"
 #include "kernels/cuda/tensor_map.h"
 
-// A GEMM for many rows, with the streaming product's bits. It is persistent and warp-specialized: one thread
-// feeds a ring by TMA, and two warpgroups multiply 64 inputs each with a tile of the weight.
+// A GEMM for many rows, with the streaming product's bits. It is persistent and warp-specialized: two threads
+// feed a ring by TMA, and two warpgroups multiply 64 inputs each with a tile of the weight.
 namespace gorgon::cuda {
 namespace {
 
@@ -26,17 +27,22 @@ struct TiledArgs {
   int input_tiles;
   int weight_tiles;
   int stages;
-  int cluster;
-  Sharing sharing;
+  // A cluster has 2^split_bits groups, one for each part of K, of 2^sharer_bits blocks that share weights.
+  int split_bits;
+  int sharer_bits;
+  KvPrefetch next_kv;
 };
 
 constexpr int stage_bytes(int cols) { return kInputStageBytes + cols * kLineBytes; }
 constexpr int inbox_bytes(int cols, int parts) { return (parts - 1) * 16 * cols * 4; }
-// With 128 sums or more for each thread, the fetching warp is part of a warpgroup that gives up its
-// registers.
-constexpr bool is_heavy(int cols, bool in_turn) { return in_turn || cols > 128; }
+// With many sums for each thread, the fetching warps are part of a warpgroup that gives up its registers.
+// Other blocks leave room for the small kernels that wait beside them.
+constexpr bool is_heavy(int cols, bool in_turn) { return in_turn || cols > 144; }
+constexpr int registers_of(int cols, bool in_turn) {
+  return is_heavy(cols, in_turn) ? 168 : cols > 128 ? 120 : 96;
+}
 constexpr int threads_of(int cols, bool in_turn) {
-  return kMultiplyingThreads + (is_heavy(cols, in_turn) ? kWarpgroup : 32);
+  return kMultiplyingThreads + (is_heavy(cols, in_turn) ? kWarpgroup : 3 * 32);  // Weights, inputs and KV.
 }
 
 #if GORGON_WGMMA
@@ -45,6 +51,7 @@ struct Signals {
   Barrier full[kMaxStages];
   Barrier free[kMaxStages];
   Barrier exchanged[kMultiplyingWarps];
+  Barrier ended;
 };
 
 template <class Element, int kCols, bool kInTurn>
@@ -54,65 +61,61 @@ class TiledBlock {
       : args_(args),
         signals_(signals),
         shared_(aligned_dynamic_shared()),
-        member_(static_cast<int>(blockIdx.x) & (args.cluster - 1)),
-        parts_(shares_tile() ? Range{member_, member_ + 1} : Range{0, args.parts}) {}
+        member_(static_cast<int>(blockIdx.x) & ((1 << args.sharer_bits) - 1)),
+        part_(static_cast<int>(blockIdx.x) >> args.sharer_bits & ((1 << args.split_bits) - 1)),
+        end_part_(shares_tile() ? part_ + 1 : args.parts) {}
 
   __device__ void init_signals(int index) const {
     if (index < kMaxStages) {
       signals_.full[index].init(1);
-      signals_.free[index].init(kMultiplyingWarps * (is_paired() ? 2 : 1));
+      signals_.free[index].init(kMultiplyingWarps * sharers().count);
       signals_.exchanged[index].init(1);
       if (shares_tile()) signals_.exchanged[index].arrive_expecting(inbox_bytes(kCols, args_.parts));
     }
+    if (index == kMaxStages) signals_.ended.init(1);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
-  __device__ __forceinline__ void fetch() const {
-    const Range lines{args_.part_lines[parts_.begin], args_.part_lines[parts_.end]};
-    const bool read_once = args_.input_tiles <= (shares_weights() ? 2 : 1);
-    const uint64_t weight_policy = read_once ? evict_first_policy() : evict_normal_policy();
-    const uint64_t input_policy = evict_normal_policy();
-    const auto fetch_rows = [&](uint32_t target, const CUtensorMap& map, int2 at, int rows, bool shared,
-                                Barrier& full, uint64_t policy) {
-      if (!shared) return copy_box(target, map, at, full, policy);
-      const int half_way = member_ * rows / 2;
-      copy_box_to_pair(target + half_way * kLineBytes, map, int2{at.x, at.y + half_way}, full, policy);
-    };
-    const auto fetch_weights = [&](int stage, int line, int2 at) {
-      signals_.full[stage].arrive_expecting(kStageBytes);
-      fetch_rows(shared_ + stage * kStageBytes + kInputStageBytes, args_.weight_map,
-                 {line * kLineBytes, at.x}, kCols, shares_weights(), signals_.full[stage], weight_policy);
-    };
-
-    // Weights need not wait for earlier kernels.
-    int early = min(args_.stages, lines.size());
-    const int2 first = place_of(first_tile());
-    for (int stage = 0; stage < early; ++stage) fetch_weights(stage, lines.begin + stage, first);
-    prefetch_map(args_.input_map);
-    await_earlier_kernels();
-
-    RingCursor next;
-    for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
-      const int2 at = place_of(tile);
-      for (int line = lines.begin; line < lines.end; ++line, next.advance(args_.stages)) {
-        if (early > 0) {
-          --early;
-        } else {
-          signals_.free[next.stage].wait(next.parity ^ 1);
-          fetch_weights(next.stage, line, at);
-        }
-        fetch_rows(shared_ + next.stage * kStageBytes, args_.input_map, {line * kLineBytes, at.y},
-                   kTileInputs, args_.sharing == Sharing::Inputs, signals_.full[next.stage], input_policy);
+  __device__ __forceinline__ void fetch_weights() const {
+    const uint64_t policy =
+        args_.input_tiles <= sharers().count ? evict_first_policy() : evict_normal_policy();
+    const int first_row = member_ * (kCols >> args_.sharer_bits);
+    int issued = 0;
+    RingCursor next = for_each_stage([&](RingCursor at, int byte, int2 place) {
+      // From here on the ring drains only once the inputs exist, which may take a slow rank long.
+      if (issued++ == args_.stages) await_earlier_kernels();
+      signals_.free[at.stage].wait(at.parity ^ 1);
+      Barrier& full = signals_.full[at.stage];
+      full.arrive_expecting(kStageBytes);
+      const uint32_t target = shared_ + at.stage * kStageBytes + kInputStageBytes + first_row * kLineBytes;
+      const int2 box{byte, place.x + first_row};
+      if (args_.sharer_bits == 0) {
+        copy_box(target, args_.weight_map, box, full, policy);
+      } else {
+        multicast_box(target, args_.weight_map, box, full, policy, sharers());
       }
-    }
+    });
     release_next_kernel();
+    // The other blocks signal this one's barriers to the end.
+    for (int stage = 0; args_.sharer_bits > 0 && stage < args_.stages; ++stage, next.advance(args_.stages))
+      signals_.free[next.stage].wait(next.parity ^ 1);
+  }
+
+  __device__ __forceinline__ void fetch_inputs() const {
+    const uint64_t policy = evict_normal_policy();
+    await_earlier_kernels();
+    for_each_stage([&](RingCursor at, int byte, int2 place) {
+      signals_.free[at.stage].wait(at.parity ^ 1);
+      copy_box(shared_ + at.stage * kStageBytes, args_.input_map, int2{byte, place.y},
+               signals_.full[at.stage], policy);
+    });
   }
 
   __device__ __forceinline__ void multiply_tiles() const {
     const int warp = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / 32, 0);
-    const uint32_t staging =
-        shared_ + args_.stages * kStageBytes +
-        (shares_tile() ? warp / args_.cluster * inbox_bytes(kCols, args_.parts) : warp * kWarpStagingBytes);
+    const uint32_t staging = shared_ + args_.stages * kStageBytes +
+                             (shares_tile() ? (warp >> args_.split_bits) * inbox_bytes(kCols, args_.parts)
+                                            : warp * kWarpStagingBytes);
     WarpWriter writer(args_.target, staging);
     RingCursor cursor;
     await_earlier_kernels();
@@ -121,10 +124,10 @@ class TiledBlock {
       at.y += 16 * warp;
       const Scales scales = load_scales(at);
       float sums[kCols / 2];
-      sum_part(sums, parts_.begin, warp, cursor);
+      sum_part(sums, part_, warp, cursor);
       if constexpr (kInTurn) {
 #pragma unroll 1
-        for (int part = parts_.begin + 1; part < parts_.end; ++part) {
+        for (int part = part_ + 1; part < end_part_; ++part) {
           float later[kCols / 2];
           sum_part(later, part, warp, cursor);
 #pragma unroll
@@ -132,20 +135,14 @@ class TiledBlock {
         }
       }
       if constexpr (kScaled) share_scales(scales);
-      if constexpr (!kInTurn && kCols <= 128) {
-        const int owner = warp & (args_.cluster - 1);
-        Barrier& arrived = signals_.exchanged[warp];
-        if (shares_tile() && !(args_.parts == 2 ? join_parts<2>(sums, member_, owner, staging, arrived)
-                                                : join_parts<4>(sums, member_, owner, staging, arrived)))
-          return;
+      if constexpr (!kInTurn && kCols <= kWidestSharedTile) {
+        if (shares_tile() && !join(sums, warp, staging)) return;
       }
       if constexpr (kScaled) scale(sums, scales);
       writer.write(sums, at);
     }
     writer.finish();
   }
-
-  __device__ bool is_paired() const { return shares_weights() || args_.sharing == Sharing::Inputs; }
 
  private:
   static constexpr int kStageBytes = stage_bytes(kCols);
@@ -156,11 +153,14 @@ class TiledBlock {
     float inputs[2];
   };
 
-  __device__ bool shares_weights() const { return args_.sharing == Sharing::Weights; }
-  __device__ bool shares_tile() const { return args_.sharing == Sharing::Tile; }
+  __device__ Sharers sharers() const {
+    return {1 << args_.sharer_bits, shares_tile() ? part_ << args_.sharer_bits : 0};
+  }
+  __device__ bool shares_tile() const { return args_.split_bits > 0; }
   __device__ int tiles() const { return args_.input_tiles * args_.weight_tiles; }
   __device__ int first_tile() const {
-    return static_cast<int>(blockIdx.x) >> (shares_tile() ? args_.cluster >> 1 : 0);
+    return static_cast<int>(blockIdx.x) >> (args_.sharer_bits + args_.split_bits) << args_.sharer_bits |
+           member_;
   }
   __device__ int tile_stride() const { return static_cast<int>(gridDim.x); }
 
@@ -170,8 +170,21 @@ class TiledBlock {
     return {index.weights * kCols, index.inputs * kTileInputs};
   }
 
+  // Calls visit(stage, byte of K, place_of() its tile), and returns the stage after the last.
+  template <class Visit>
+  __device__ __forceinline__ RingCursor for_each_stage(Visit visit) const {
+    RingCursor next;
+    for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
+      const int2 place = place_of(tile);
+      for (int line = args_.part_lines[part_]; line < args_.part_lines[end_part_];
+           ++line, next.advance(args_.stages))
+        visit(next, line * kLineBytes, place);
+    }
+    return next;
+  }
+
   __device__ __forceinline__ void release(int stage) const {
-    signals_.free[stage].arrive_for_warp(is_paired());
+    signals_.free[stage].arrive_for_warp(sharers());
   }
 
   __device__ __forceinline__ void sum_part(float (&sums)[kCols / 2], int part, int warp,
@@ -202,6 +215,16 @@ class TiledBlock {
     await_products();
     pin(sums);
     release(running);
+  }
+
+  __device__ __forceinline__ bool join(float (&sums)[kCols / 2], int warp, uint32_t inbox) const {
+    const int owner = warp & (args_.parts - 1);
+    const int owning_block = owner << args_.sharer_bits | member_;
+    Barrier& arrived = signals_.exchanged[warp];
+    if constexpr (kCols <= kWidestTileOfFour) {
+      if (args_.parts == 4) return join_parts<4>(sums, part_, owner, owning_block, inbox, arrived);
+    }
+    return join_parts<2>(sums, part_, owner, owning_block, inbox, arrived);
   }
 
   __device__ __forceinline__ Scales load_scales(int2 at) const {
@@ -236,35 +259,37 @@ class TiledBlock {
   const TiledArgs& args_;
   Signals& signals_;
   uint32_t shared_;
-  int member_;  // Of the cluster.
-  Range parts_;
+  int member_;  // Of its sharers.
+  int part_;    // The first that it sums.
+  int end_part_;
 };
 
 #endif
 
 template <class Element, int kCols, bool kInTurn>
-__global__ void __launch_bounds__(threads_of(kCols, kInTurn), is_heavy(kCols, kInTurn) ? 1 : 2)
+__global__ void __maxnreg__(registers_of(kCols, kInTurn))
     tiled_kernel([[maybe_unused]] const __grid_constant__ TiledArgs args) {
 #if GORGON_WGMMA
   __shared__ Signals signals;
   const TiledBlock<Element, kCols, kInTurn> block(args, signals);
-  if (threadIdx.x == kMultiplyingThreads) prefetch_map(args.weight_map);
+  const int fetcher = static_cast<int>(threadIdx.x) - kMultiplyingThreads;
+  if (fetcher == 0) prefetch_map(args.weight_map);
+  if (fetcher == 32) prefetch_map(args.input_map);
   if (threadIdx.x < 32) block.init_signals(static_cast<int>(threadIdx.x));
-  if (args.cluster > 1) {
-    meet_cluster();
+  if (args.sharer_bits + args.split_bits > 0) {
+    greet_cluster();
   } else {
     __syncthreads();
   }
-  if (__shfl_sync(kWholeWarp, threadIdx.x, 0) >= kMultiplyingThreads) {
+  if (__shfl_sync(kWholeWarp, fetcher, 0) >= 0) {
     if constexpr (is_heavy(kCols, kInTurn)) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == kMultiplyingThreads) block.fetch();
-    __syncwarp();
-    // The other block signals this one's barriers to the end.
-    if (block.is_paired()) meet_cluster();
+    if (fetcher == 0) block.fetch_weights();
+    if (fetcher == 32) block.fetch_inputs();
+    if (fetcher / 32 == 2) args.next_kv.run_until(signals.ended);
   } else {
     if constexpr (is_heavy(kCols, kInTurn)) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     block.multiply_tiles();
-    if (block.is_paired()) meet_cluster();
+    if (threadIdx.x == 0) signals.ended.arrive();
   }
 #else
   __trap();
@@ -273,14 +298,15 @@ __global__ void __launch_bounds__(threads_of(kCols, kInTurn), is_heavy(kCols, kI
 
 template <class Element>
 auto kernel_for(const TileGrid& grid) {
-  if (grid.in_turn) {
-    return grid.cols == 128   ? tiled_kernel<Element, 128, true>
-           : grid.cols == 176 ? tiled_kernel<Element, 176, true>
-                              : tiled_kernel<Element, 192, true>;
+  void (*kernel)(TiledArgs) = nullptr;
+  if (grid.parts == PartsBy::Turns) {
+    with_size_for<128, 144, 160, 176, 192>(grid.cols,
+                                           [&](auto cols) { kernel = tiled_kernel<Element, cols(), true>; });
+  } else {
+    with_size_for<64, 128, 144, 224, 256>(grid.cols,
+                                          [&](auto cols) { kernel = tiled_kernel<Element, cols(), false>; });
   }
-  return grid.cols == 64    ? tiled_kernel<Element, 64, false>
-         : grid.cols == 128 ? tiled_kernel<Element, 128, false>
-                            : tiled_kernel<Element, 256, false>;
+  return kernel;
 }
 
 TileTarget target_of(const Product& product) {
@@ -293,36 +319,44 @@ TileTarget target_of(const Product& product) {
 
 }  // namespace
 
+int blocks_in_clusters_of_four() {
+  constexpr int kMostOfAMultiprocessor = 200 << 10;
+  return resident_blocks(reinterpret_cast<const void*>(tiled_kernel<Float8, 64, false>),
+                         {4, threads_of(64, false), kMostOfAMultiprocessor, 4});
+}
+
 void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid) {
   constexpr int kSharedBudget = 224 << 10;
-  const int weight_users = grid.sharing == Sharing::Weights ? 2 : 1;
-  const int input_users = grid.sharing == Sharing::Inputs ? 2 : 1;
-  const bool split = grid.sharing == Sharing::Tile;
+  const bool split = grid.parts == PartsBy::Blocks;
+  const bool in_turn = grid.parts == PartsBy::Turns;
   const int parts = product.split.parts;
   const int ending_bytes = split ? kMultiplyingWarps / parts * inbox_bytes(grid.cols, parts)
                                  : kMultiplyingWarps * kWarpStagingBytes;
-  // Narrow tiles leave room for the small kernels that wait beside them.
-  const int budget = kSharedBudget - (grid.cols <= 128 ? 8 << 10 : 0) - ending_bytes;
-  TiledArgs args{.weight_map = map_lines(product.weight, grid.cols / weight_users, true),
-                 .input_map = map_lines(product.in, kTileInputs / input_users),
+  const int budget = kSharedBudget - (is_heavy(grid.cols, in_turn) ? 0 : 8 << 10) - ending_bytes;
+  TiledArgs args{.weight_map = map_lines(product.weight, grid.cols / grid.sharers, true),
+                 .input_map = map_lines(product.in, kTileInputs),
                  .target = target_of(product),
                  .weight_scales = product.weight.scales,
                  .input_scales = product.in.scales,
                  .weight_rows = product.weight.rows,
                  .part_lines = {},
                  .parts = parts,
-                 .input_tiles = round_up(ceil_div(product.in.rows, kTileInputs), weight_users),
-                 .weight_tiles = round_up(ceil_div(product.weight.rows, grid.cols), input_users),
+                 .input_tiles = round_up(ceil_div(product.in.rows, kTileInputs), grid.sharers),
+                 .weight_tiles = ceil_div(product.weight.rows, grid.cols),
                  .stages = std::min(budget / stage_bytes(grid.cols), kMaxStages),
-                 .cluster = split ? parts : weight_users * input_users,
-                 .sharing = grid.sharing};
+                 .split_bits = split ? parts / 2 : 0,
+                 .sharer_bits = grid.sharers / 2,
+                 .next_kv = KvPrefetch(product.next_kv)};
   for (int part = 0; part < parts; ++part)
     args.part_lines[part + 1] = product.split.steps_of(part).end * (kProductStepBytes / kLineBytes);
   const int tiles = args.input_tiles * args.weight_tiles;
-  const int blocks = split ? tiles * parts : std::min(tiles, queue.multiprocessors / 2 * 2);
+  const int blocks = split              ? tiles * parts
+                     : grid.sharers > 2 ? tiles
+                                        : std::min(tiles, queue.multiprocessors / 2 * 2);
   const LaunchShape shape{
-      dim3(blocks), threads_of(grid.cols, grid.in_turn),
-      static_cast<size_t>(args.stages * stage_bytes(grid.cols) + ending_bytes + kSwizzleBytes), args.cluster};
+      dim3(blocks), threads_of(grid.cols, in_turn),
+      static_cast<size_t>(args.stages * stage_bytes(grid.cols) + ending_bytes + kSwizzleBytes),
+      1U << (args.sharer_bits + args.split_bits)};
   if (product.weight.dtype == DType::FP8) return launch(queue, kernel_for<Float8>(grid), shape, args);
   with_16_bit_type(product.weight.dtype,
                    [&]<class Element>(Element) { launch(queue, kernel_for<Element>(grid), shape, args); });

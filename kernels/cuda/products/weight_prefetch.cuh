@@ -39,10 +39,7 @@ class WeightPrefetch {
   static constexpr int kMostBytes = 12 << 20;  // More only holds up the small kernels' loads.
 
 #if GORGON_WGMMA
-  __device__ void fetch(int piece) const {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first_ + int64_t{piece} * stride_),
-                 "n"(kPieceBytes));
-  }
+  __device__ void fetch(int piece) const { prefetch_bytes(first_ + int64_t{piece} * stride_, kPieceBytes); }
 #endif
 
   const std::byte* first_ = nullptr;

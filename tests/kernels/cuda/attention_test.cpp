@@ -52,6 +52,34 @@ class Scene {
   }
 
   Values rotate() {
+    draw_rows();
+    side_.recorded([&] { side_.backend.rotate_and_store(rotate_); });
+    Matrix queries = qkv_;
+    queries.cols = setup_.heads.query * setup_.heads.dim;
+    return side_.values(queries);
+  }
+
+  Values rotate_and_attend() {
+    draw_rows();
+    const AttentionArgs args =
+        attention_of({0, qkv_.rows}, segments_, {0, static_cast<int>(segments_.size())});
+    side_.backend.overlap("both", [&] { side_.backend.rotate_and_attend(rotate_, args); });
+    return side_.values(args.out);
+  }
+
+  Values cache() const { return side_.values(cache_); }
+
+  Values attend() { return attend({0, qkv_.rows}, segments_, {0, static_cast<int>(segments_.size())}); }
+
+  // As a step of its own.
+  Values attend_alone(int row) {
+    const int segment = rows_[row].segment;
+    const SegmentInfo alone{segments_[segment].pages, row, 1, rows_[row].position};
+    return attend({row, row + 1}, std::vector(segments_.size(), alone), {segment, segment + 1});
+  }
+
+ private:
+  void draw_rows() {
     const Heads heads = setup_.heads;
     ModelConfig config;
     config.head_dim = heads.dim;
@@ -68,24 +96,8 @@ class Scene {
       rotate_.key_norm = side_.random_vector(heads.dim);
       rotate_.norm_epsilon = 1e-6F;
     }
-    side_.recorded([&] { side_.backend.rotate_and_store(rotate_); });
-    Matrix queries = qkv_;
-    queries.cols = heads.query * heads.dim;
-    return side_.values(queries);
   }
 
-  Values cache() const { return side_.values(cache_); }
-
-  Values attend() { return attend({0, qkv_.rows}, segments_, {0, static_cast<int>(segments_.size())}); }
-
-  // As a step of its own.
-  Values attend_alone(int row) {
-    const int segment = rows_[row].segment;
-    const SegmentInfo alone{segments_[segment].pages, row, 1, rows_[row].position};
-    return attend({row, row + 1}, std::vector(segments_.size(), alone), {segment, segment + 1});
-  }
-
- private:
   void lay_out_rows(int page_count) {
     std::vector<PageId> pages(page_count);
     for (int page = 0; page < page_count; ++page) pages[page] = PageId{page};
@@ -121,22 +133,25 @@ class Scene {
     return row;
   }
 
-  Values attend(Range rows, const std::vector<SegmentInfo>& segments, Range segment_range) {
+  AttentionArgs attention_of(Range rows, const std::vector<SegmentInfo>& segments, Range segment_range) {
     const Heads heads = setup_.heads;
-    const AttentionArgs args{
-        .qkv = qkv_,
-        .out = side_.poisoned(qkv_.rows, heads.query * heads.dim, setup_.out_type),
-        .query_heads = heads.query,
-        .rows = rotate_.rows,
-        .segments = side_.arena.copy_of(segments),
-        .row_range = rows,
-        .segment_range = segment_range,
-        .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
-        .rotations = rotate_.rotations,
-        .kv = kv_,
-        .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena),
-        .query_scalar = heads.query_scalar,
-        .score_cap = heads.score_cap};
+    return {.qkv = qkv_,
+            .out = side_.poisoned(qkv_.rows, heads.query * heads.dim, setup_.out_type),
+            .query_heads = heads.query,
+            .rows = rotate_.rows,
+            .segments = side_.arena.copy_of(segments),
+            .row_range = rows,
+            .segment_range = segment_range,
+            .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
+            .rotations = rotate_.rotations,
+            .kv = kv_,
+            .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena),
+            .query_scalar = heads.query_scalar,
+            .score_cap = heads.score_cap};
+  }
+
+  Values attend(Range rows, const std::vector<SegmentInfo>& segments, Range segment_range) {
+    const AttentionArgs args = attention_of(rows, segments, segment_range);
     side_.recorded([&] { side_.backend.attend(args); });
     return side_.values(args.out.slice(rows));
   }
@@ -211,6 +226,24 @@ TEST_F(Attention, Decodes) {
 TEST_F(Attention, VerifiesTrees) {
   for (const Heads heads : {kSmolLm, kLlama8B, kLlama70B, kShareOf70B, kGlm, kGemma2, kSmallGemma3})
     check({.heads = heads, .sequences = {{1024, 64}}, .tail = 8});
+}
+
+TEST_F(Attention, RotatingMeanwhileChangesNoBit) {
+  for (const Heads heads : {kSmolLm, kLlama8B, kShareOf70B, kGlm, kSmallGemma3}) {
+    for (const auto& sequences : {std::vector<Sequence>{{1024, 1}}, {{0, 1}, {63, 8}, {700, 3}}}) {
+      for (const Case& setup : {Case{.heads = heads, .sequences = sequences, .tail = 8, .padding = 1},
+                                {heads, sequences, DType::F16, DType::F16, DType::FP8, 8, 100, 4},
+                                {.heads = heads, .sequences = sequences, .tail = 8, .extras = true}}) {
+        Side one(gpu(hopper()));
+        Side other(gpu(hopper()));
+        Scene in_turn(one, setup);
+        Scene at_once(other, setup);
+        in_turn.rotate();
+        EXPECT_TRUE(at_once.rotate_and_attend() == in_turn.attend()) << heads.query << " heads";
+        EXPECT_TRUE(at_once.cache() == in_turn.cache()) << heads.query << " heads";
+      }
+    }
+  }
 }
 
 TEST_F(Attention, Prefills) {

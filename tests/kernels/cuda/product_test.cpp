@@ -52,7 +52,7 @@ class Product : public CudaTest {};
 TEST_F(Product, MatchesTheCpu) {
   for (const DType dtype : product_types()) {
     for (const Size shape : kSmallWeights) {
-      for (const int rows : {1, 13, 32, 64, 131, kCublasRows}) {
+      for (const int rows : {1, 13, 32, 64, 97, 131, kCublasRows}) {
         SCOPED_TRACE(fmt::format("{} {}x{}, {} rows", name_of(dtype), shape.rows, shape.cols, rows));
         const DType out = dtype != DType::FP8 && rows != 13 ? DType::F32
                           : dtype == DType::F16             ? dtype
@@ -97,6 +97,27 @@ TEST_F(Product, ARehearsalWritesOnlyTheRowsAtHand) {
   }
 }
 
+TEST_F(Product, PrefetchingKvChangesNoResult) {
+  for (const int rows : {100, 300}) {
+    const auto hinted = [=](Side& side) {
+      const KvLayer kv{side.random(4, 2 * 3 * kPageTokens * 64, DType::BF16).data, DType::BF16, 3, 64};
+      const PageId* pages = side.arena.copy_of(std::vector{PageId{3}, PageId{0}, PageId{2}});
+      // A sequence, one without a full page, and padding.
+      const SegmentInfo* segments =
+          side.arena.copy_of(std::vector<SegmentInfo>{{pages, 0, 1, 40}, {pages, 1, 1, 5}, {}});
+      const Matrix weight = side.random(4096, 2048, DType::BF16, 0.05F);
+      const Matrix in = side.random(rows, 2048, DType::BF16);
+      const Matrix out = side.poisoned(rows, 4096, DType::F32);
+      side.recorded([&] {
+        side.backend.expect_kv({kv, segments, 3});
+        side.backend.linear(in, weight, out);
+      });
+      return side.values(out);
+    };
+    expect_like_cpu(hinted, 1e-3, 4096, hopper());
+  }
+}
+
 TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
   if (!hopper()) GTEST_SKIP() << "--deterministic needs Hopper";
   for (const DType dtype : product_types()) {
@@ -106,7 +127,7 @@ TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
       const Matrix in = side.random(150, shape.cols, dtype);
       const Matrix all = side.poisoned(150, shape.rows, DType::F32);
       side.backend.linear(in, weight, all);
-      for (const Range rows : {Range{77, 78}, Range{3, 17}, Range{100, 131}, Range{5, 69}}) {
+      for (const Range rows : {Range{77, 78}, Range{3, 17}, Range{100, 131}, Range{5, 69}, Range{9, 137}}) {
         const Matrix some = side.poisoned(rows.size(), shape.rows, DType::F32);
         side.recorded([&] { side.backend.linear(in.slice(rows), weight, some); });
         ASSERT_TRUE(side.values(some) == side.values(all.slice(rows)))
@@ -145,12 +166,12 @@ TEST_F(Product, EveryGridGivesTheStreamingProductsBits) {
                                      product.split, weight});
             }
           });
-          for (const cuda::TileGrid& grid : cuda::possible_grids(rows, {parts, steps, 1})) {
+          for (const cuda::TileGrid& grid : cuda::possible_grids({parts, steps, 1})) {
             EXPECT_TRUE(expected ==
                         bytes_of([&](const cuda::Product& product) { tiled_product(queue, product, grid); }))
-                << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, sharing {}", name_of(dtype),
-                               shape.rows, shape.cols, name_of(type), gated, parts, grid.cols,
-                               static_cast<int>(grid.sharing));
+                << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, by {}, {} sharers",
+                               name_of(dtype), shape.rows, shape.cols, name_of(type), gated, parts, grid.cols,
+                               static_cast<int>(grid.parts), grid.sharers);
           }
         }
       }
@@ -199,7 +220,7 @@ TEST_F(FullSizeProduct, MatchesTheCpu) {
 TEST(ProductTiling, CoversTheWeightWithinItsBudget) {
   for (const auto& weights : {kSmallWeights, kLargeWeights}) {
     for (const Size shape : weights) {
-      for (const int rows : {8, 16, 32, 64}) {
+      for (const int rows : {8, 16, 32, 64, cuda::kStreamedRows}) {
         const int budget = 218 << 10;
         const cuda::WeightShape weight{shape.rows, 2 * shape.cols};
         const cuda::KSplit split = cuda::choose_k_split(weight, cuda::kFixedOrderRows, 132);

@@ -57,6 +57,19 @@ TEST_F(Rows, AddNorm) {
   }
 }
 
+TEST_F(Rows, AddNormOfALongPrompt) {
+  for (const DType residual : {DType::F32, DType::BF16}) {
+    const auto norm = [=](Side& side) {
+      const NormArgs args{side.random(1024, 8192, residual), side.random(1024, 8192, DType::BF16),
+                          side.random_vector(8192), 1e-5F, side.poisoned(1024, 8192, DType::BF16)};
+      side.recorded([&] { side.backend.add_norm(args); });
+      return joined(side.values(args.residual.slice({1000, 1024})),
+                    side.values(args.out.slice({1000, 1024})));
+    };
+    expect_like_cpu(norm, tolerance_of(DType::BF16), 8192);
+  }
+}
+
 TEST_F(Rows, AddNormOfANormedDelta) {
   for (const DType dtype : kActivationTypes) {
     for (const DType out_type : {dtype, DType::FP8}) {
