@@ -68,7 +68,7 @@ std::string fewest_ranks(const WorkerOptions& options, const ModelConfig& config
 MemoryFit fit_memory(WorkerOptions options, const Hardware& hardware) {
   const MemoryFit fit = fit_as_given(options, hardware);
   if (fit.heads.heads == 0) return fit;
-  // The copy saves about 1% of a step, which is not worth a twentieth of the cache.
+  // The copy saves about 2% of a tree step, which is not worth a twentieth of the cache.
   options.copies_lm_head = false;
   const MemoryFit lean = fit_as_given(options, hardware);
   return fit.fits == lean.fits && 20 * fit.kv_tokens >= 19 * lean.kv_tokens ? fit : lean;
