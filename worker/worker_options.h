@@ -32,7 +32,8 @@ struct WorkerOptions {
   std::optional<MedusaShape> random_heads;  // Their whole shape, in place of those two.
   std::string medusa_choices;  // JSON or a file. Empty: medusa_choices.json beside the heads, or built.
   int max_draft_len = 0;
-  bool copies_lm_head = true;  // To FP8, for Medusa's heads beside FP8 products. fit_memory() decides.
+  bool copies_lm_head = true;        // To FP8, for Medusa's heads beside FP8 products. fit_memory() decides.
+  bool whole_medusa_blocks = false;  // On every rank, as MedusaPass needs them.
 
   int max_seq_len = 0;
   int max_batch_size = 0;

@@ -118,6 +118,7 @@ class TuneTree : public Command {
     if (picture_.empty()) picture_ = fs::path(output_).replace_extension(".svg");
     world.together([&] { check_flags(world); });
     flags_.drafters = {DrafterKind::Medusa};
+    flags_.worker.whole_medusa_blocks = true;
     flags_.least_exchange_rows = kGpuPrefillRows;
     const Rank rank(world, flags_);
     const TimeBudget budget(seconds_, world);

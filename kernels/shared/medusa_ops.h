@@ -8,13 +8,27 @@
 // The parts of Medusa's heads that are not matrix products. Their rows are [head, sequence].
 namespace gorgon {
 
+// How ranks share the output channels of each head's block. Shares are equal, so that they can be gathered,
+// and so the last ones may overlap.
+struct ChannelShares {
+  int channels = 0;
+  int ranks = 1;
+
+  constexpr int each() const { return split_range(channels, 16, ranks, 0).size(); }
+  constexpr Range of(int rank) const {
+    const int end = (rank + 1) * each() < channels ? (rank + 1) * each() : channels;
+    return {end - each(), end};
+  }
+};
+
 // state = input + SiLU(product + bias).
 struct MedusaResidual {
   static constexpr int kThreads = 256;
   Matrix input;    // [sequences, hidden] for the first block, else `state` itself.
-  Matrix product;  // [sequences, heads * hidden]
+  Matrix product;  // [ranks * sequences, heads * a rank's share of the channels]
   const float* bias = nullptr;
   Matrix state;
+  int ranks = 1;
 
   constexpr int slices() const { return ceil_div(state.cols, kThreads); }
   int teams() const { return state.rows * slices(); }
@@ -23,10 +37,15 @@ struct MedusaResidual {
   GORGON_SHARED void run(const Team& team, int index) const {
     const int row = index / slices();
     const Range cols = split_range(state.cols, kThreads, slices(), index % slices());
+    const ChannelShares shares{state.cols, ranks};
+    const int sequences = product.rows / ranks;
+    const int head = row / sequences;
     for_each(team, cols.size(), [&](int i) {
       const int col = cols.begin + i;
-      const int wide_col = row / product.rows * state.cols + col;
-      const float change = silu(element(product, row % product.rows, wide_col) + bias[wide_col]);
+      const int rank = col / shares.each();
+      const float sum = element(product, rank * sequences + row % sequences,
+                                head * shares.each() + col - shares.of(rank).begin);
+      const float change = silu(sum + bias[head * state.cols + col]);
       set_element(state, row, col, element(input, row % input.rows, col) + change);
     });
   }

@@ -188,15 +188,16 @@ TEST_F(StepOps, SampleVerifyAndDraftLikeTheCpu) {
 }
 
 TEST_F(StepOps, MedusaResidual) {
-  const auto two_blocks = [](Side& side) {
+  const auto three_blocks = [](Side& side) {
     const Matrix states = side.poisoned(3 * 5, 576, DType::BF16);
     const Matrix product = side.random(5, 3 * 576, DType::BF16);
     const float* bias = side.random_vector(3 * 576);
     side.backend.run({MedusaResidual{side.random(5, 576, DType::BF16), product, bias, states}});
     side.backend.run({MedusaResidual{states, product, bias, states}});
+    side.backend.run({MedusaResidual{states, side.random(5 * 5, 3 * 128, DType::BF16), bias, states, 5}});
     return side.values(states);
   };
-  expect_like_cpu(two_blocks, tolerance_of(DType::BF16), 576);
+  expect_like_cpu(three_blocks, tolerance_of(DType::BF16), 576);
 }
 
 }  // namespace

@@ -17,14 +17,12 @@ Range part_of(int index, int size) { return {index * size, (index + 1) * size}; 
 
 MedusaWeights stored_or_random(const WorkerOptions& options, const Model& model, const Precision& precision,
                                Arena& arena) {
-  if (!options.heads.empty()) {
-    return load_medusa_weights(options.heads, options.medusa_heads, model.config(), model.shard(), precision,
-                               model.lm_head(), arena);
-  }
+  const MedusaTarget target{model.config(), model.shard(), precision, model.lm_head(),
+                            options.whole_medusa_blocks};
+  if (!options.heads.empty()) return load_medusa_weights(options.heads, options.medusa_heads, target, arena);
   if (!options.random_weights)
     throw InputError("--drafter medusa needs --heads; `gorgon train-heads` makes some");
-  return random_medusa_weights(random_medusa_shape(options, model.config()), model.config(), model.shard(),
-                               precision, model.lm_head(), arena);
+  return random_medusa_weights(random_medusa_shape(options, model.config()), target, arena);
 }
 
 // Beside layers that multiply FP8, a second pass over a 16-bit output matrix takes up to a twelfth of the
@@ -72,12 +70,13 @@ MedusaDrafter::MedusaDrafter(MedusaWeights weights, MedusaTree tree, const Model
       tree_(std::move(tree)),
       widest_{std::min(weights_.heads, kMaxDraftDepth), std::max(reach_of(tree_).ranks, kRequestedRanks)},
       backend_(&arena.backend()),
-      parts_(collectives.size()),
+      collectives_(&collectives),
       vocab_(weights_.draft_vocab_size, collectives),
       nodes_(arena.copy_of(tree_)),
       hidden_(arena.matrix(max_sequences, model.config().hidden_size, model.precision().activations)),
       input_(widest_.heads * max_sequences, hidden_.cols, hidden_.dtype, arena),
-      product_(arena.matrix(max_sequences, widest_.heads * hidden_.cols, hidden_.dtype)),
+      shares_{hidden_.cols, weights_.block_ranks},
+      products_(arena.matrix(shares_.ranks * max_sequences, widest_.heads * shares_.each(), hidden_.dtype)),
       states_(arena.matrix(widest_.heads * max_sequences, hidden_.cols, hidden_.dtype)),
       logits_(vocab_.allocate_logits(widest_.heads * max_sequences, arena)),
       candidates_(static_cast<size_t>(logits_.rows) * vocab_.tiles() * widest_.ranks, arena, collectives) {}
@@ -110,7 +109,7 @@ void MedusaDrafter::propose(const DraftContext& context) {
                       .segment_count = context.segment_count,
                       .heads = heads,
                       .candidates = candidates_.gather(static_cast<size_t>(latest_logits_.rows) * per_part),
-                      .parts = parts_,
+                      .parts = collectives_->size(),
                       .per_part = per_part,
                       .k = ranks,
                       .token_map = weights_.token_map,
@@ -120,8 +119,9 @@ void MedusaDrafter::propose(const DraftContext& context) {
 }
 
 Matrix MedusaDrafter::run_blocks(const Matrix& hidden, int heads) {
-  const int width = hidden.cols;
-  const Matrix product = columns(product_.first(hidden.rows), {0, heads * width});
+  const int width = shares_.each();
+  const Matrix products = columns(products_.first(shares_.ranks * hidden.rows), {0, heads * width});
+  const Matrix product = products.slice(part_of(collectives_->rank() % shares_.ranks, hidden.rows));
   const Matrix states = states_.first(heads * hidden.rows);
   for (const MedusaBlock& block : weights_.blocks) {
     // All heads start from the same hidden state, so their first blocks are a single product.
@@ -135,7 +135,9 @@ Matrix MedusaDrafter::run_blocks(const Matrix& hidden, int heads) {
                          columns(product, part_of(head, width)));
       }
     }
-    backend_->run({MedusaResidual{first ? hidden : states, product, block.bias, states}});
+    if (shares_.ranks > 1)
+      collectives_->all_gather(product.data, products.data, product.rows * product.row_bytes());
+    backend_->run({MedusaResidual{first ? hidden : states, products, block.bias, states, shares_.ranks}});
   }
   return states;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/tree.h"
+#include "kernels/shared/medusa_ops.h"
 #include "worker/drafters/drafter.h"
 #include "worker/drafters/medusa/medusa_weights.h"
 #include "worker/model/model.h"
@@ -31,13 +32,14 @@ class MedusaDrafter : public Drafter {
   MedusaTree tree_;
   TreeReach widest_;  // That its buffers hold.
   Backend* backend_;
-  int parts_;
+  Collectives* collectives_;
   VocabSplit vocab_;
 
   const TreeNode* nodes_;
   Matrix hidden_;
   ProductInput input_;
-  Matrix product_;
+  ChannelShares shares_;
+  Matrix products_;  // Of all ranks.
   Matrix states_;
   Matrix logits_;
   Matrix latest_logits_;

@@ -4,28 +4,32 @@
 
 #include "core/errors.h"
 #include "core/io/json_file.h"
+#include "kernels/shared/medusa_ops.h"
 #include "worker/checkpoint/checkpoint_source.h"
 #include "worker/drafters/medusa/medusa_layout.h"
 
 namespace gorgon {
 namespace {
 
-MedusaWeights gather_heads(WeightSource& source, const MedusaLayout& layout, const ModelConfig& config,
-                           const Shard& shard, const Matrix& lm_head) {
+MedusaWeights gather_heads(WeightSource& source, const MedusaLayout& layout, const MedusaTarget& target) {
+  const ModelConfig& config = target.config;
+  const Shard& shard = target.shard;
   const int hidden = config.hidden_size;
   const Range all{0, hidden};
   MedusaWeights weights;
   weights.heads = layout.heads;
+  weights.block_ranks = target.whole_blocks ? 1 : shard.ranks;
+  const Range mine = ChannelShares{hidden, weights.block_ranks}.of(shard.rank);
   for (int block = 0; block < layout.blocks; ++block) {
-    const auto of_every_head = [&](const std::string& leaf) {
+    const auto of_every_head = [&](const std::string& leaf, Range rows) {
       std::vector<TensorPart> parts(layout.heads);
       for (int head = 0; head < layout.heads; ++head)
-        parts[head] = {layout.block_tensor(head, block, leaf), hidden, all};
+        parts[head] = {layout.block_tensor(head, block, leaf), hidden, rows};
       return parts;
     };
     weights.blocks.push_back(
-        {source.matrix({MatrixKind::Linear, of_every_head("weight"), hidden, all}),
-         source.vector(layout.biased ? VectorKind::Bias : VectorKind::NoBias, of_every_head("bias"))});
+        {source.matrix({MatrixKind::Linear, of_every_head("weight", mine), hidden, all}),
+         source.vector(layout.biased ? VectorKind::Bias : VectorKind::NoBias, of_every_head("bias", all))});
   }
 
   weights.draft_vocab_size =
@@ -38,7 +42,7 @@ MedusaWeights gather_heads(WeightSource& source, const MedusaLayout& layout, con
         source.matrix({MatrixKind::Linear, {{tensor, stored_rows, vocab}}, hidden, all, row_map}));
   }
   weights.shares_lm_head = layout.projections.empty();
-  if (weights.shares_lm_head) weights.projections = {lm_head};
+  if (weights.shares_lm_head) weights.projections = {target.lm_head};
   return weights;
 }
 
@@ -81,27 +85,25 @@ bool has_medusa_heads(const std::filesystem::path& model) {
 }
 
 MedusaWeights load_medusa_weights(const std::filesystem::path& heads, int head_count,
-                                  const ModelConfig& config, const Shard& shard, const Precision& precision,
-                                  const Matrix& lm_head, Arena& arena) {
+                                  const MedusaTarget& target, Arena& arena) {
   const Checkpoint checkpoint(heads, CheckpointOf::Heads);
-  const MedusaLayout layout = detect_medusa_layout(checkpoint, head_count, config);
+  const MedusaLayout layout = detect_medusa_layout(checkpoint, head_count, target.config);
   const auto mapped_tokens = static_cast<int>(layout.token_map.size());
-  if (mapped_tokens > 0 && ceil_div(mapped_tokens, kVocabUnit) < shard.ranks) {
+  if (mapped_tokens > 0 && ceil_div(mapped_tokens, kVocabUnit) < target.shard.ranks) {
     checkpoint.refuse(fmt::format("its vocabulary of {} tokens is too small to split over {} ranks",
-                                  mapped_tokens, shard.ranks));
+                                  mapped_tokens, target.shard.ranks));
   }
-  CheckpointSource source(checkpoint, precision.types(), arena);
-  MedusaWeights weights = gather_heads(source, layout, config, shard, lm_head);
+  CheckpointSource source(checkpoint, target.precision.types(), arena);
+  MedusaWeights weights = gather_heads(source, layout, target);
   if (mapped_tokens > 0) weights.token_map = arena.copy_of(layout.token_map);
   source.fill_matrices("Loading Medusa heads");
   return weights;
 }
 
-MedusaWeights random_medusa_weights(const MedusaShape& shape, const ModelConfig& config, const Shard& shard,
-                                    const Precision& precision, const Matrix& lm_head, Arena& arena) {
-  RandomSource source(precision.types(shape.fp8), arena);
+MedusaWeights random_medusa_weights(const MedusaShape& shape, const MedusaTarget& target, Arena& arena) {
+  RandomSource source(target.precision.types(shape.fp8), arena);
   const MedusaLayout layout = layout_like(shape);
-  MedusaWeights weights = gather_heads(source, layout, config, shard, lm_head);
+  MedusaWeights weights = gather_heads(source, layout, target);
   if (!layout.token_map.empty()) weights.token_map = arena.copy_of(layout.token_map);
   return weights;
 }
