@@ -76,6 +76,9 @@ struct RotateArgs {
   const float* key_norm = nullptr;
   float norm_epsilon = 0;
   KvLayer kv;
+  // Optional: the input of the product that made `qkv`. A cache may drop it, and the keys and values in
+  // `qkv`.
+  Matrix spent = {};
 };
 
 // On a GPU, room for unnormalized results: one part for each row and query head, or for each of their splits.

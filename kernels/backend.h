@@ -31,6 +31,9 @@ struct NormArgs {
   // If set, row r of `out` comes from row source_rows[r], and the residual is left as it was.
   const int32_t* source_rows = nullptr;
   const float* delta_weight = nullptr;  // If set, RMSNorm(delta) * delta_weight is added instead.
+  // Optional: the input of the product that made the delta. Nothing reads either again, so a cache may drop
+  // both.
+  Matrix spent = {};
 };
 
 // One rank's device: its memory, one in-order queue of work, and the operators of the forward pass.

@@ -58,10 +58,9 @@ struct Barrier {
 
   // Once for the calling warp, on the barriers of all these blocks.
   __device__ __forceinline__ void arrive_for_warp(Sharers blocks = {}) {
-    const int lane = static_cast<int>(threadIdx.x % 32);
     if (blocks.count > 1) {
-      if (lane < blocks.count) arrive_in_block(blocks.first + lane);
-    } else if (lane == 0) {
+      if (lane() < blocks.count) arrive_in_block(blocks.first + lane());
+    } else if (lane() == 0) {
       arrive();
     }
   }
@@ -105,6 +104,30 @@ struct Barrier {
   }
 };
 
+// One lane's part in freeing a ring's stages for a block of the cluster, in a loop that has no time to spare.
+class StageFreer {
+ public:
+  // Only where `signals`. The shuffle keeps ptxas from working the address out again in every round.
+  __device__ StageFreer(Barrier* ring, int block, bool signals) {
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(first_) : "r"(shared_address(ring)), "r"(block));
+    first_ = __shfl_sync(kWholeWarp, signals ? first_ : 0, lane());
+  }
+
+  // It takes kNoStage too.
+  __device__ __forceinline__ void free(int stage) const {
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %1, 0;\n@p mbarrier.arrive.shared::cluster.b64 _, [%0];\n}" ::"r"(
+            first_ + 8 * stage),
+        "r"(int{first_ != 0 && stage != kNoStage})
+        : "memory");
+  }
+
+  static constexpr int kNoStage = -1;
+
+ private:
+  uint32_t first_ = 0;
+};
+
 // Enough to publish new mbarriers, and sooner done than meet_cluster(), which publishes all stores.
 __device__ __forceinline__ void greet_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
@@ -119,10 +142,13 @@ struct RingCursor {
   int stage = 0;
   int parity = 0;
 
-  __device__ void advance(int stages) {
-    if (++stage < stages) return;
-    stage = 0;
-    parity ^= 1;
+  __device__ __forceinline__ void advance(int stages) { advance_if(true, stages); }
+
+  __device__ __forceinline__ void advance_if(bool moves, int stages) {
+    stage += int{moves};
+    const bool wraps = stage == stages;
+    stage = wraps ? 0 : stage;
+    parity ^= int{wraps};
   }
 };
 
@@ -153,23 +179,23 @@ __device__ __forceinline__ void copy_box(uint32_t target, const CUtensorMap& map
       : "memory");
 }
 
-// To the same place, and the same barrier, in all these blocks.
+// To the same place, and the same barrier, in each block of the cluster whose bit is set.
 __device__ __forceinline__ void multicast_box(uint32_t target, const CUtensorMap& map, int2 at,
-                                              Barrier& barrier, uint64_t policy, Sharers blocks) {
+                                              Barrier& barrier, uint64_t policy, uint16_t blocks) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(target),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "h"(blocks.mask()), "l"(policy)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(shared_address(&barrier)), "h"(blocks), "l"(policy)
       : "memory");
 }
 
 __device__ __forceinline__ void multicast_box(uint32_t target, const CUtensorMap& map, int4 at,
-                                              Barrier& barrier, uint64_t policy, Sharers blocks) {
+                                              Barrier& barrier, uint64_t policy, uint16_t blocks) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(target),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)),
-      "h"(blocks.mask()), "l"(policy)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(&barrier)), "h"(blocks),
+      "l"(policy)
       : "memory");
 }
 

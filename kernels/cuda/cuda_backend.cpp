@@ -68,7 +68,7 @@ class CudaBackend final : public Backend {
         queue_{stream_.get(), properties_.multiProcessorCount, properties_.sharedMemPerBlockOptin,
                runs_hopper_code()},
         deterministic_(deterministic.value_or(queue_.hopper)),
-        block_room_{queue_.multiprocessors, queue_.hopper ? blocks_in_clusters_of_four() : 0},
+        block_room_(queue_.hopper ? find_block_room(queue_) : BlockRoom{}),
         cublas_(*this) {
     if (deterministic_ && !queue_.hopper) {
       throw InputError(fmt::format("--deterministic needs a Hopper GPU, and this is {}", device_name()));
@@ -188,7 +188,7 @@ class CudaBackend final : public Backend {
     Matrix unquantized = scratch;
     unquantized.cols = out.cols;
     multiply(in, weight, unquantized, true);
-    convert(unquantized, out, nullptr);
+    quantize_scratch(queue(), unquantized, out);
   }
 
   void gelu_gate(const Matrix& gate_up, const Matrix& out) override {
@@ -266,7 +266,7 @@ class CudaBackend final : public Backend {
                           std::exchange(next_weight_, {}),
                           next_kv_};
     if (in.rows <= kStreamedRows) return stream_product(queue(), product);
-    tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, block_room_));
+    tiled_product(queue(), product, choose_grid(in.rows, shape, product.split, block_room_), block_room_);
   }
 
   GraphExec record(const std::function<void()>& work) {

@@ -18,6 +18,8 @@ namespace gorgon::cuda {
 
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
+__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % 32); }
+
 // Lets the next kernel start, once every block of this one has said so.
 __device__ __forceinline__ void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -48,6 +50,18 @@ __device__ __forceinline__ Value settled(Value value) {
 template <class Element>
 __device__ __forceinline__ Element* settled(Element* pointer) {
   return static_cast<Element*>(__cvta_global_to_generic(settled(__cvta_generic_to_global(pointer))));
+}
+
+// Of a value that all lanes share. Then the compiler keeps it, and what follows from it, in uniform
+// registers.
+template <class Value>
+__device__ __forceinline__ Value uniform(Value value) {
+  return __shfl_sync(kWholeWarp, value, 0);
+}
+
+// Into L2.
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 __device__ __forceinline__ float power_of_two(float exponent) {

@@ -13,12 +13,14 @@ void run_shared(const Queue& queue, const SharedOp& op);
 
 void embed(const Queue& queue, const Matrix& table, TokenId first_token, const RowInfo* rows,
            const Matrix& out);
-void add_norm(const Queue& queue, const NormArgs& args);
+void add_norm(const Queue& queue, NormArgs args);
 void convert(const Queue& queue, const Matrix& in, const Matrix& out, const int32_t* source_rows);
+// As convert(), from 16 bits to FP8. Afterwards `in` is undefined.
+void quantize_scratch(const Queue& queue, const Matrix& in, const Matrix& out);
 // The second half of gated_linear, after a plain product.
 void silu_gate(const Queue& queue, const Matrix& gate_up, const Matrix& out);
 void gelu_gate(const Queue& queue, const Matrix& gate_up, const Matrix& out);
-void rotate_and_store(const Queue& queue, const RotateArgs& args);
+void rotate_and_store(const Queue& queue, RotateArgs args);
 
 // `deterministic` fixes the order of arithmetic by the number of heads alone. `next_weight` is a hint:
 // worth bringing into L2 while attention leaves the memory idle.

@@ -21,13 +21,18 @@ void allow_shared_memory(const void* kernel, size_t bytes) {
   entry->second = bytes;
 }
 
+cudaLaunchAttribute cluster_of(const LaunchShape& shape) {
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {shape.cluster.x, shape.cluster.y, 1};
+  return cluster;
+}
+
 }  // namespace
 
 int resident_blocks(const void* kernel, const LaunchShape& shape) {
   allow_shared_memory(kernel, shape.shared_bytes);
-  cudaLaunchAttribute cluster{};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {shape.cluster.x, shape.cluster.y, 1};
+  cudaLaunchAttribute cluster = cluster_of(shape);
   const cudaLaunchConfig_t config{
       shape.blocks, dim3(shape.threads), shape.shared_bytes, nullptr, &cluster, 1};
   int clusters = 0;
@@ -45,8 +50,7 @@ void launch_kernel(const Queue& queue, const void* kernel, const LaunchShape& sh
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
   if (shape.cluster.x * shape.cluster.y > 1) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, 1};
+    attributes[count++] = cluster_of(shape);
     attributes[count].id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
     attributes[count++].val.clusterSchedulingPolicyPreference = cudaClusterSchedulingPolicyLoadBalancing;
   }

@@ -1,3 +1,4 @@
+#include "kernels/cuda/discard.cuh"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/row_norm.cuh"
 #include "kernels/shared/matrix_ops.h"
@@ -70,6 +71,8 @@ __global__ void __maxnreg__(registers_for(!kNormsDelta, 8 + 24 * kPacks))
     deltas[slot] = Pack<Element, kPack>::template load<kCaching>(delta_row + col);
   });
   norm.load_residual(source);
+  const bool discards = args.spent.data != nullptr;
+  if (discards) discard_row(args.spent, row, Team::thread(), kThreads);
   // Or the compiler would unpack them, and so wait for them, before it loads the residual.
   for (Pack<Element, kPack>& delta : deltas) {
     uint4& words = delta.words[0];
@@ -83,12 +86,14 @@ __global__ void __maxnreg__(registers_for(!kNormsDelta, 8 + 24 * kPacks))
   norm.finish(
       source, [&](int offset, const auto& value) { store_at(args.out.row(row) + offset, value); },
       [&](float scale) { args.out.scales[row] = scale; });
+  if (discards) discard_lines(delta_row, sizeof(Element) * args.out.cols, Team::thread(), kThreads);
 }
 
 struct ConvertArgs {
   Matrix in;
   Matrix out;
   const int32_t* source_rows;
+  bool spends_input = false;
 
   __device__ int source() const {
     return source_rows != nullptr ? source_rows[blockIdx.x] : static_cast<int>(blockIdx.x);
@@ -139,6 +144,7 @@ __global__ void __maxnreg__(registers_for(kGating == Gating::None, round_up(16 +
   for_each_pack<kPacks>(cols, [&](int slot, int col) {
     store_floats(args.out.row<Float8>(row) + col, packs[slot].floats() * factor);
   });
+  if (args.spends_input) discard_lines(in, sizeof(Element) * cols, Team::thread(), kThreads);
 }
 
 // Any type and width, one element at a time.
@@ -186,7 +192,8 @@ void embed(const Queue& queue, const Matrix& table, TokenId first_token, const R
   launch(after_rows, embed_kernel, {dim3(out.rows), kThreads}, {table, first_token, rows, out});
 }
 
-void add_norm(const Queue& queue, const NormArgs& args) {
+void add_norm(const Queue& queue, NormArgs args) {
+  if (!is_worth_discarding(args.out.rows)) args.spent = {};
   // So much would push the rest of the deltas, and the output, out of L2.
   const bool streams = int64_t{args.out.rows} * args.out.cols >= 8 << 20;
   with_16_bit_type(args.delta.dtype, [&]<class Element>(Element) {
@@ -207,6 +214,10 @@ void convert(const Queue& queue, const Matrix& in, const Matrix& out, const int3
   } else {
     launch(queue, convert_kernel, {dim3(out.rows), kThreads}, args);
   }
+}
+
+void quantize_scratch(const Queue& queue, const Matrix& in, const Matrix& out) {
+  launch_pack<Gating::None>(queue, {in, out, nullptr, is_worth_discarding(out.rows)});
 }
 
 void silu_gate(const Queue& queue, const Matrix& gate_up, const Matrix& out) {

@@ -76,6 +76,7 @@ __device__ __forceinline__ void await_products() {
 #define GORGON_OUT88(d, i) GORGON_OUT80(d, i), GORGON_OUT8(d, i + 80)
 #define GORGON_OUT96(d, i) GORGON_OUT88(d, i), GORGON_OUT8(d, i + 88)
 #define GORGON_OUT112(d, i) GORGON_OUT96(d, i), GORGON_OUT16(d, i + 96)
+#define GORGON_OUT120(d, i) GORGON_OUT112(d, i), GORGON_OUT8(d, i + 112)
 #define GORGON_OUT128(d, i) GORGON_OUT112(d, i), GORGON_OUT16(d, i + 112)
 #define GORGON_REGS4 "%0,%1,%2,%3"
 #define GORGON_REGS8 GORGON_REGS4 ",%4,%5,%6,%7"
@@ -88,7 +89,8 @@ __device__ __forceinline__ void await_products() {
 #define GORGON_REGS88 GORGON_REGS80 ",%80,%81,%82,%83,%84,%85,%86,%87"
 #define GORGON_REGS96 GORGON_REGS88 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define GORGON_REGS112 GORGON_REGS96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
-#define GORGON_REGS128 GORGON_REGS112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define GORGON_REGS120 GORGON_REGS112 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define GORGON_REGS128 GORGON_REGS120 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 // d = (accumulate ? d : 0) + a * b^T, over 32 bytes of K, with both tiles in shared memory.
 #define GORGON_PRODUCT(Type, count, shape, layouts, a, b, flag)                                                \
@@ -111,6 +113,7 @@ GORGON_PRODUCTS(80, 160, "%80", "%81", "%82")
 GORGON_PRODUCTS(88, 176, "%88", "%89", "%90")
 GORGON_PRODUCTS(96, 192, "%96", "%97", "%98")
 GORGON_PRODUCTS(112, 224, "%112", "%113", "%114")
+GORGON_PRODUCTS(120, 240, "%120", "%121", "%122")
 GORGON_PRODUCTS(128, 256, "%128", "%129", "%130")
 
 // The same with `a` in registers. With kByLine, b's lines run along the columns, not K.

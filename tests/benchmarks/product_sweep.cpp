@@ -1,6 +1,6 @@
 // Times every way to run a product, in microseconds, beside cuBLASLt. A star marks the engine's choice.
-// Grids read: columns; t if a block sums the parts of K in turn, or k if each has a block; and x with the
-// number of blocks that share weights.
+// Grids read: columns; t if a block sums the parts of K in turn, or k if each has a block; and the numbers
+// of blocks that share weights and that share inputs.
 
 #include <fmt/core.h>
 
@@ -47,12 +47,12 @@ class Sweep {
         layer_.gated ? backend_->gated_linear(in, weight, wide_.first(rows), out_.first(rows))
                      : backend_->linear(in, weight, out_.first(rows));
       });
-    const TileGrid chosen =
-        choose_grid(rows, shape, split, {queue.multiprocessors, blocks_in_clusters_of_four()});
+    const BlockRoom room = find_block_room(queue);
+    const TileGrid chosen = choose_grid(rows, shape, split, room);
     for (const TileGrid& grid : possible_grids(split)) {
       const char* parts = grid.parts == PartsBy::Turns ? "t" : grid.parts == PartsBy::Blocks ? "k" : "";
-      time(fmt::format("{}{}{}x{}", grid == chosen ? "*" : "", grid.cols, parts, grid.sharers),
-           [&](const Matrix& weight) { tiled_product(queue, product(weight, split), grid); });
+      time(fmt::format("{}{}{}x{}x{}", grid == chosen ? "*" : "", grid.cols, parts, grid.sharers, grid.twins),
+           [&](const Matrix& weight) { tiled_product(queue, product(weight, split), grid, room); });
     }
     fmt::print("\n");
   }
@@ -80,7 +80,8 @@ int main() {
   using gorgon::DType;
   using gorgon::cuda::Layer;
   const auto backend = gorgon::make_cuda_backend(0, false);
-  fmt::print("{} blocks run at once in clusters of four\n", gorgon::cuda::blocks_in_clusters_of_four());
+  fmt::print("{} blocks run at once in clusters of four\n",
+             gorgon::cuda::find_block_room(gorgon::cuda_queue_of(*backend)).in_fours);
   for (const Layer& layer : {Layer{"8B qkv", 6144, 4096, false},
                              {"8B out", 4096, 4096, false},
                              {"8B gate", 28672, 4096, true},

@@ -113,7 +113,8 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
                               const KvLayer& kv) {
   const bool only_trees = batch.trees_in_tails && batch.chains.rows.size() == 0;
   if (only_trees) backend_->expect_kv({kv, batch.segments, batch.segment_count()});
-  const RotateArgs rotation = project(layer, input, shard_.query_heads.size(), batch, kv);
+  RotateArgs rotation = project(layer, input, shard_.query_heads.size(), batch, kv);
+  if (only_trees) rotation.spent = input;  // A prompt's attention leaves the memory time to write it back.
   const Matrix attended = attended_.for_weight(layer.output, input.rows);
   const auto attention_of = [&](const SegmentGroup& group) {
     return AttentionArgs{.qkv = rotation.qkv,
@@ -145,9 +146,10 @@ void Decoder::attention_block(const LayerWeights& layer, const Matrix& input, co
 
 void Decoder::mlp_block(const LayerWeights& layer, int rows) {
   const Matrix input = normed(layer.gate_up, rows);
-  const Matrix gated = gated_.for_weight(layer.down, rows);
+  const Matrix gated = gated_of(layer, rows);
   NormArgs norm = norm_args(layer.mlp_norm, input);
   norm.delta_weight = layer.attention_output_norm;
+  norm.spent = attended_.for_weight(layer.output, rows);
   sum_and_norm(norm);
   if (config_.gate == GateKind::Silu) {
     backend_->gated_linear(arranged_for(layer.gate_up, input), layer.gate_up, gate_up_.first(rows), gated);

@@ -70,6 +70,7 @@ class Decoder {
   void sum_and_norm(const NormArgs& args);
   // Otherwise residual() is for sum_and_norm() alone, which may keep each row on just one rank.
   void keep_whole_residual(bool whole) { whole_residual_ = whole; }
+  // Afterwards `input` is undefined.
   void attention_block(const LayerWeights& layer, const Matrix& input, const RowBatch& batch,
                        const KvLayer& kv);
   // The attention block's writes to the cache, and nothing else.
@@ -79,6 +80,7 @@ class Decoder {
 
   Matrix residual(int rows) const { return residual_.first(rows); }
   Matrix delta(int rows) const { return delta_.first(rows); }
+  Matrix gated_of(const LayerWeights& layer, int rows) const { return gated_.for_weight(layer.down, rows); }
   // Room for a norm's output, on its way to this weight.
   Matrix normed(const Weight& weight, int rows) const { return normed_.for_weight(weight, rows); }
 

@@ -87,7 +87,10 @@ void Model::run_layer(int index, const RowBatch& batch, const KvCache& cache,
 
   NormArgs norm = decoder_.norm_args(layer.attention_norm, decoder_.normed(layer.qkv, rows));
   norm.starts_residual = index == 0;
-  if (index > 0) norm.delta_weight = weights_.layers[index - 1].mlp_output_norm;
+  if (index > 0) {
+    norm.delta_weight = weights_.layers[index - 1].mlp_output_norm;
+    norm.spent = decoder_.gated_of(weights_.layers[index - 1], rows);
+  }
   decoder_.sum_and_norm(norm);
   for (const LayerTap& tap : taps) {
     if (tap.layer == index) backend_->convert(norm.residual, tap.out.first(rows), nullptr);

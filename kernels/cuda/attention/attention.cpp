@@ -1,5 +1,7 @@
 #include "kernels/cuda/attention/attention.h"
 
+#include <utility>
+
 #include "kernels/cuda/kernels.h"
 
 namespace gorgon::cuda {
@@ -19,27 +21,39 @@ AttentionParts choose_parts(const Queue& queue, const AttentionArgs& args) {
   return parts;
 }
 
+// For kernels that cannot write FP8, since a row's scale depends on all its heads.
+template <class Attend>
+void with_16_bit_output(const Queue& queue, AttentionArgs args, Attend attend) {
+  if (args.out.dtype != DType::FP8) return attend(args);
+  const Matrix quantized = std::exchange(args.out, wide_output(args));
+  attend(args);
+  quantize_scratch(queue, args.out.slice(args.row_range), quantized.slice(args.row_range));
+}
+
 void finish(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
-  if (args.out.dtype != DType::FP8 || finishes_to_fp8(args, parts))
-    return finish_attention(queue, args, parts);
-  AttentionArgs wide = args;
-  wide.out = wide_output(args);
-  finish_attention(queue, wide, parts);
-  convert(queue, wide.out.slice(args.row_range), args.out.slice(args.row_range), nullptr);
+  if (finishes_to_fp8(args, parts)) return finish_attention(queue, args, parts);
+  with_16_bit_output(queue, args, [&](const AttentionArgs& wide) { finish_attention(queue, wide, parts); });
+}
+
+void attend_in_parts(const Queue& queue, const AttentionArgs& args, AttentionParts parts, bool deterministic,
+                     const Matrix& next_weight) {
+  const bool general = is_general(args);
+  const bool may_finish = parts.count == 1 && !general && most_queries(args) <= kMostFinishedQueries;
+  if (may_finish && is_fp8_batch(queue, args))
+    return with_16_bit_output(
+        queue, args, [&](const AttentionArgs& wide) { attend_to_fp8_batch(queue, wide, parts.splits); });
+  if (parts.count == 1 && !deterministic) parts.splits = {};
+  if (may_finish && is_16_bit_batch(queue, args))
+    return with_16_bit_output(
+        queue, args, [&](const AttentionArgs& wide) { attend_to_16_bit_batch(queue, wide, parts.splits); });
+  general ? attend_to_general_spans(queue, args, parts) : attend_to_spans(queue, args, parts, next_weight);
+  finish(queue, args, parts);
 }
 
 }  // namespace
 
 void attend(const Queue& queue, const AttentionArgs& args, bool deterministic, const Matrix& next_weight) {
-  AttentionParts parts = choose_parts(queue, args);
-  const bool general = is_general(args);
-  if (parts.count == 1 && !general && suits_decode_spans(queue, args)) {
-    decode_spans(queue, args, parts);
-  } else {
-    if (parts.count == 1 && !deterministic) parts.splits = {};
-    general ? attend_to_general_spans(queue, args, parts) : attend_to_spans(queue, args, parts, next_weight);
-  }
-  finish(queue, args, parts);
+  attend_in_parts(queue, args, choose_parts(queue, args), deterministic, next_weight);
 }
 
 void rotate_and_attend(const Queue& queue, const RotateArgs& rotation, AttentionArgs args, bool deterministic,
@@ -47,7 +61,7 @@ void rotate_and_attend(const Queue& queue, const RotateArgs& rotation, Attention
   const AttentionParts parts = choose_parts(queue, args);
   if (is_general(args) || !spans_should_rotate(queue, args, parts, rotation)) {
     rotate_and_store(queue, rotation);
-    return attend(queue, args, deterministic, next_weight);
+    return attend_in_parts(queue, args, parts, deterministic, next_weight);
   }
   attend_to_spans(queue, args, parts, next_weight, rotation);
   args.qkv = wide_output(args);

@@ -81,9 +81,16 @@ void attend_to_spans(const Queue& queue, const AttentionArgs& args, const Attent
 bool spans_should_rotate(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
                          const RotateArgs& rotation);
 
-// The same bits in one part, faster for large batches over an FP8 cache.
-bool suits_decode_spans(const Queue& queue, const AttentionArgs& args);
-void decode_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts);
+// In a large batch with few queries for each KV head, a block finishes its own queries while the others keep
+// the memory busy. These write a 16-bit `out`, with the same bits.
+inline constexpr int kMostFinishedQueries = 8;
+inline int most_queries(const AttentionArgs& args) {
+  return args.longest_segment * args.query_heads / args.kv.kv_heads;
+}
+bool is_fp8_batch(const Queue& queue, const AttentionArgs& args);
+void attend_to_fp8_batch(const Queue& queue, const AttentionArgs& args, Splits splits);
+bool is_16_bit_batch(const Queue& queue, const AttentionArgs& args);
+void attend_to_16_bit_batch(const Queue& queue, const AttentionArgs& args, Splits splits);
 
 // Merges the parts with each row's sinks and tail.
 bool finishes_to_fp8(const AttentionArgs& args, const AttentionParts& parts);

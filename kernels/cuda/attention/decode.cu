@@ -1,20 +1,20 @@
 #include <algorithm>
 #include <climits>
 
+#include "kernels/cuda/attention/head_finisher.cuh"
 #include "kernels/cuda/attention/warp_walk.cuh"
 
 // Spans of an FP8 cache, for many sequences with few queries each. A 64-query tile would be nearly
 // empty, so here positions take the tensor cores' 16-row side, and KV is widened in registers. A block serves
-// one sequence and KV head, and its warps take the splits in turn.
+// one sequence and KV head, and its warps take the splits in turn. Then they finish its queries.
 namespace gorgon::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kMostQueries = 8;
 
 struct DecodeArgs {
   AttentionArgs attention;
-  AttentionParts parts;
+  Splits splits;
   float score_scale;
 };
 
@@ -27,7 +27,7 @@ struct SplitResults {
   }
 
   static __device__ SoftmaxSums& sums(int warp, int query) {
-    __shared__ SoftmaxSums all[kWarps][kMostQueries];
+    __shared__ SoftmaxSums all[kWarps][kMostFinishedQueries];
     return all[warp][query];
   }
 };
@@ -93,10 +93,11 @@ __global__ void __launch_bounds__(kWarps * 32, 3) decode_kernel(const __grid_con
   }
   visible = reduce_lanes<4>(visible, Cover{});
 
-  WarpWalk<kHeadDim> walk(kv, kv_head, segment.pages, TileWalk(visible, warp, kWarps, args.parts.splits));
+  WarpWalk<kHeadDim> walk(kv, kv_head, segment.pages, TileWalk(visible, warp, kWarps, args.splits));
   if (visible.end > segment.kv_length) await_earlier_kernels();
   walk.start();
   await_earlier_kernels();
+  clear_padding(attention, segment, kv_head, kWarps * 32);
 
   uint32_t queries[kHeadDim / 16][2] = {};
   if (fragment_row() < query_count) {
@@ -109,8 +110,8 @@ __global__ void __launch_bounds__(kWarps * 32, 3) decode_kernel(const __grid_con
     }
   }
 
-  Merged<kHeadDim> merged[kMostQueries / kWarps];
-  for (int split = warp; split < args.parts.splits.count; split += kWarps) {
+  Merged<kHeadDim> merged[kMostFinishedQueries / kWarps];
+  for (int split = warp; split < args.splits.count; split += kWarps) {
     SoftmaxSums sums[2] = {{kMasked, 0}, {kMasked, 0}};
     float out[kHeadDim / 16][4] = {};
     if (walk.is_at(split)) walk.attend_to_split(queries, spans, args.score_scale, sums, out);
@@ -118,38 +119,32 @@ __global__ void __launch_bounds__(kWarps * 32, 3) decode_kernel(const __grid_con
     share_split<kHeadDim>(sums, out, query_count);
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kMostQueries / kWarps; ++i) {
+    for (int i = 0; i < kMostFinishedQueries / kWarps; ++i) {
       if (warp + i * kWarps < query_count) merged[i].add_shared_splits(warp + i * kWarps, query_count);
     }
   }
-#pragma unroll
-  for (int i = 0; i < kMostQueries / kWarps; ++i) {
-    const int query = warp + i * kWarps;
-    if (query >= query_count) break;
-    const int64_t part = args.parts.index(attention, row_of(query), head_of(query), 0);
-    if (threadIdx.x % 32 == 0) args.parts.sums[part] = merged[i].sums;
-    store_floats(args.parts.values + part * kHeadDim + merged[i].first_dim(), merged[i].values);
+  static_assert(kMostFinishedQueries == 2 * kWarps);
+#pragma unroll 1
+  for (int query = warp; query < query_count; query += kWarps) {
+    const Merged<kHeadDim> span = query == warp ? merged[0] : merged[1];
+    finish_query<Element, Float8>(attention, args.score_scale, row_of(query), head_of(query), kv_head,
+                                  span.sums, span.values);
   }
-}
-
-int most_queries(const AttentionArgs& args) {
-  return args.longest_segment * args.query_heads / args.kv.kv_heads;
 }
 
 }  // namespace
 
-bool suits_decode_spans(const Queue& queue, const AttentionArgs& args) {
-  return args.kv.dtype == DType::FP8 && most_queries(args) <= kMostQueries &&
-         args.segment_range.size() * args.kv.kv_heads >= queue.multiprocessors;
+bool is_fp8_batch(const Queue& queue, const AttentionArgs& args) {
+  return args.kv.dtype == DType::FP8 && args.segment_range.size() * args.kv.kv_heads >= queue.multiprocessors;
 }
 
-void decode_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
+void attend_to_fp8_batch(const Queue& queue, const AttentionArgs& args, Splits splits) {
   const LaunchShape shape{
       dim3(args.kv.kv_heads, args.segment_range.size()), kWarps * 32,
       kWarps * (staging_bytes(args.kv.head_dim) + sizeof(float) * most_queries(args) * args.kv.head_dim)};
   with_16_bit_type(args.qkv.dtype, [&]<class Element>(Element) {
     with_size_for<64, 128>(args.kv.head_dim, [&](auto head_dim) {
-      launch(queue, decode_kernel<Element, head_dim()>, shape, {args, parts, score_scale(args)});
+      launch(queue, decode_kernel<Element, head_dim()>, shape, {args, splits, score_scale(args)});
     });
   });
 }

@@ -1,62 +1,20 @@
-#include "kernels/cuda/attention/online_softmax.cuh"
+#include "kernels/cuda/attention/head_finisher.cuh"
+#include "kernels/cuda/discard.cuh"
 
-// Merges a row's splits, and adds its tail and sinks. A warp takes one head, or in large steps four that
-// share their keys. Either way, the arithmetic depends on nothing but the row.
+// Merges a row's splits, and finishes it. A warp takes one head, or in large steps four that share their
+// keys.
 namespace gorgon::cuda {
 namespace {
 
 constexpr int kMostWarps = 16;
 constexpr int kSharingHeads = 4;
-static_assert(kMaxStepTokens == 8);
 
 struct FinishArgs {
   AttentionArgs attention;
   AttentionParts parts;
   ScoreScales scales;
+  int group;  // Query heads for each KV head.
 };
-
-__device__ int lane() { return static_cast<int>(threadIdx.x % 32); }
-
-template <bool kGeneral>
-__device__ __forceinline__ float score_of(float product, ScoreScales scales) {
-  return (kGeneral && scales.inner > 0 ? squashed(product, scales) : product) * scales.outer;
-}
-
-// This lane's part of it.
-template <int kDims>
-__device__ __forceinline__ float dot(const Floats<kDims>& a, const Floats<kDims>& b) {
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < kDims; ++i) sum = fmaf(a.at[i], b.at[i], sum);
-  return sum;
-}
-
-// Sums eight values over the warp at once. Lanes 4 * i to 4 * i + 3 get the ith.
-__device__ __forceinline__ float sum_eight(float (&values)[8]) {
-#pragma unroll
-  for (int kept = 4; kept > 0; kept /= 2) {
-    const bool upper = (lane() & 4 * kept) != 0;
-#pragma unroll
-    for (int i = 0; i < kept; ++i) {
-      values[i] = (upper ? values[i + kept] : values[i]) +
-                  shuffle_xor(upper ? values[i] : values[i + kept], 4 * kept);
-    }
-  }
-  return reduce_lanes<4>(values[0], Sum{});
-}
-
-template <class Combine>
-__device__ __forceinline__ float over_tail(float value, Combine combine) {
-#pragma unroll
-  for (int lanes = 4; lanes < 32; lanes *= 2) value = combine(value, shuffle_xor(value, lanes));
-  return value;
-}
-
-template <int kDims>
-__device__ __forceinline__ void add_weighted(Floats<kDims>& sum, float weight, const Floats<kDims>& values) {
-#pragma unroll
-  for (int i = 0; i < kDims; ++i) sum.at[i] = fmaf(weight, values.at[i], sum.at[i]);
-}
 
 // One bit for each part that holds a tile of the span. The others may have written nothing.
 __device__ __forceinline__ uint32_t written_parts(Range span, Splits parts) {
@@ -109,36 +67,6 @@ __device__ __forceinline__ SoftmaxSums merge_parts(SoftmaxSums mine, uint32_t wr
   return sums;
 }
 
-// Turns the query back by `positions`. Lanes 16 apart hold the two halves of each pair.
-template <int kDims>
-__device__ __forceinline__ Floats<kDims> turned_back(Floats<kDims> query, const Rotation* rotations,
-                                                     int positions) {
-#pragma unroll
-  for (int i = 0; i < kDims; ++i) {
-    const Rotation turn = rotations[(int64_t{positions} * 16 + lane() % 16) * kDims + i];
-    query.at[i] =
-        query.at[i] * turn.cos + shuffle_xor(query.at[i], 16) * (lane() < 16 ? turn.sin : -turn.sin);
-  }
-  return query;
-}
-
-// `keys` is this lane's place in cell 0.
-template <bool kGeneral, int kDims, class Stored>
-__device__ __forceinline__ void add_sinks(const FinishArgs& args, const RowInfo& row, const Stored* keys,
-                                          Floats<kDims> query, SoftmaxSums& sums, Floats<kDims>& sum) {
-  const AttentionArgs& attention = args.attention;
-  query = turned_back(query, attention.rotations, row.span.begin - row.sink_count);
-#pragma unroll 1
-  for (int position = 0; position < row.sink_count; ++position) {
-    const Stored* key =
-        keys + attention.kv.key_offset(cell_of(attention.segments[row.segment].pages, position), 0);
-    const MergeFactors factors = merge(
-        sums, {score_of<kGeneral>(reduce_lanes(dot(query, load_floats<kDims>(key)), Sum{}), args.scales), 1});
-    sum = sum * factors.earlier;
-    add_weighted(sum, factors.later, load_floats<kDims>(key + attention.kv.value_distance()));
-  }
-}
-
 // FP8 output needs all of a row's heads in one block. It has the bits that convert() makes of 16-bit output.
 template <class Element, int kDims, int kHeads>
 __device__ __forceinline__ void store_heads(const Matrix& out, int row, int col,
@@ -170,106 +98,58 @@ __device__ __forceinline__ void store_heads(const Matrix& out, int row, int col,
 
 constexpr int finish_registers(int dims, int parts, int heads) {
   if (dims > 4) return parts == 1 ? 128 : 255;
-  return heads * parts == 1 ? 64 : parts == 4 ? 80 : 128;
+  return heads * parts == 1 ? 64 : heads * parts == 4 ? 80 : 128;
 }
 
 template <class Element, class Stored, int kDims, int kParts, int kHeads, bool kGeneral = false>
 __global__ void __maxnreg__(finish_registers(kDims, kParts, kHeads))
     finish_kernel(const __grid_constant__ FinishArgs args) {
-  using StoredPack = Pack<Stored, kDims>;
   constexpr int kHeadDim = 32 * kDims;
   release_next_kernel();
   const AttentionArgs& attention = args.attention;
-  const KvLayer& kv = attention.kv;
   const int first_head = static_cast<int>((blockIdx.y * blockDim.x + threadIdx.x) / 32) * kHeads;
   if (first_head >= attention.query_heads) return;
   const int row = attention.row_range.begin + static_cast<int>(blockIdx.x);
-  const int col = first_head * kHeadDim + lane() * kDims;
-  const RowInfo& info = attention.rows[row];
-  const int tail = settled(info.tail_count);
-  const bool has_sinks = settled(info.sink_count) > 0;
-  const uint32_t written = written_parts(info.span, {args.parts.count, args.parts.splits.run_bits});
-  const Stored* keys =
-      settled(static_cast<const Stored*>(kv.data) +
-              kv.key_offset(0, first_head / (attention.query_heads / kv.kv_heads)) + lane() * kDims);
-  const auto my_tail_vector =
-      settled(static_cast<uint32_t>(kv.key_offset(info.tail[lane() % kMaxStepTokens], 0) / kHeadDim));
+  const HeadFinisher<Element, Stored, kDims, kHeads, kGeneral> finisher(attention, row, first_head,
+                                                                        first_head / args.group);
+  const uint32_t written =
+      written_parts(attention.rows[row].span, {args.parts.count, args.parts.splits.run_bits});
   const int64_t first_part = args.parts.index(attention, row, first_head, 0);
   const int my_part = kParts == 1 ? 0 : lane();
   const SoftmaxSums* my_sums = settled(args.parts.sums + first_part + my_part);
   const float* part_values = settled(args.parts.values + first_part * kHeadDim + lane() * kDims);
-  const Element* query_place = settled(attention.qkv.row<Element>(row) + col);
-  // Part of the tail is not written yet, but L2 can fetch the rest. Large steps keep the memory busy anyway.
-  if (kParts > 1 && lane() % kMaxStepTokens < tail) {
-    const Stored* vector =
-        keys - lane() * kDims + size_t{my_tail_vector} * kHeadDim + lane() / 16 * kv.value_distance();
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(vector + lane() / 8 % 2 * kHeadDim / 2));
-  }
+  finisher.prefetch_tail();
   await_earlier_kernels();
 
-  // All loads first, so that they make one trip. With several heads, there is one part.
-  Pack<Element, kDims> heads[kHeads];
+  // All loads first, so that they make one trip. With several heads, there are just kParts parts.
+  const auto tail = finisher.load_tail();
   SoftmaxSums part_sums[kHeads];
   Floats<kDims> parts[kHeads][kParts];
 #pragma unroll
   for (int head = 0; head < kHeads; ++head) {
-    heads[head] = Pack<Element, kDims>::load(query_place + head * kHeadDim);
-    part_sums[head] = (written >> my_part & 1) != 0 ? my_sums[head] : SoftmaxSums{kMasked, 0};
+    part_sums[head] = (written >> my_part & 1) != 0 ? my_sums[head * kParts] : SoftmaxSums{kMasked, 0};
 #pragma unroll
     for (int part = 0; part < kParts; ++part) {
       parts[head][part] = (written >> part & 1) != 0
-                              ? load_floats<kDims>(part_values + (head + part) * kHeadDim)
+                              ? load_floats<kDims>(part_values + (head * kParts + part) * kHeadDim)
                               : Floats<kDims>{};
     }
   }
-  StoredPack tail_keys[kMaxStepTokens] = {};
-  StoredPack tail_values[kMaxStepTokens] = {};
-#pragma unroll
-  for (int i = 0; i < kMaxStepTokens; ++i) {
-    const Stored* key = keys + size_t{__shfl_sync(kWholeWarp, my_tail_vector, i)} * kHeadDim;
-    if (i >= tail) continue;
-    tail_keys[i] = StoredPack::load(key);
-    tail_values[i] = StoredPack::load(key + kv.value_distance());
-  }
-
-  float weights[kHeads];
-  float totals[kHeads];
-  Floats<kDims> results[kHeads];
-#pragma unroll
-  for (int head = 0; head < kHeads; ++head) {
-    const Floats<kDims> query = heads[head].floats();
-    float products[kMaxStepTokens];
-#pragma unroll
-    for (int i = 0; i < kMaxStepTokens; ++i) products[i] = dot(query, tail_keys[i].floats());
-    const float product = sum_eight(products);
-    const float score = lane() / 4 < tail ? score_of<kGeneral>(product, args.scales) : kMasked;
-    SoftmaxSums sums = merge_parts(part_sums[head], written, parts[head], results[head]);
-    if (has_sinks) add_sinks<kGeneral>(args, info, keys, query, sums, results[head]);
-
-    const float largest = fmaxf(sums.offset, over_tail(score, FloatMax{}));
-    const float carried = factor_of(sums.offset, largest);
-    weights[head] = factor_of(score, largest);
-    totals[head] = fmaf(sums.total, carried, over_tail(weights[head], Sum{}));
-    results[head] = results[head] * carried;
-  }
-#pragma unroll
-  for (int i = 0; i < kMaxStepTokens; ++i) {
-    const Floats<kDims> value = tail_values[i].floats();
-#pragma unroll
-    for (int head = 0; head < kHeads; ++head)
-      add_weighted(results[head], __shfl_sync(kWholeWarp, weights[head], 4 * i), value);
-  }
-#pragma unroll
-  for (int head = 0; head < kHeads; ++head)
-    heads[head] = Pack<Element, kDims>::from(
-        results[head] * (totals[head] == 0 ? 0 : kv.value_scale * reciprocal(totals[head])));
-  store_heads(attention.out, row, col, heads);
+  Pack<Element, kDims> heads[kHeads];
+  const auto span_of = [&](int head, Floats<kDims>& values) {
+    return merge_parts(part_sums[head], written, parts[head], values);
+  };
+  finisher.finish(tail, args.scales, span_of, heads);
+  store_heads(attention.out, row, first_head * kHeadDim + lane() * kDims, heads);
+  if (kParts == 1) discard_lines(part_values - lane() * kDims, kHeads * kHeadDim * sizeof(float), lane(), 32);
 }
 
 int warps_per_row(const AttentionArgs& args, const AttentionParts& parts) {
-  const bool shares = !is_general(args) && parts.count == 1 &&
-                      args.query_heads / args.kv.kv_heads % kSharingHeads == 0 &&
-                      (args.query_heads > kMostWarps || args.row_range.size() > 256);
+  const int rows = args.row_range.size();
+  // Heads share a warp to save loads, or so that a row fits one block and needs no kernel to quantize it.
+  const bool pays = parts.count == 1 ? args.query_heads > kMostWarps || rows > 256
+                                     : parts.count == 4 && args.kv.head_dim == 128 && rows >= 32;
+  const bool shares = pays && !is_general(args) && args.query_heads / args.kv.kv_heads % kSharingHeads == 0;
   return args.query_heads / (shares ? kSharingHeads : 1);
 }
 
@@ -289,8 +169,12 @@ void launch_finish(const Queue& queue, const FinishArgs& args) {
   }
   with_size_for<2, 4>(attention.kv.head_dim / 32, [&](auto dims) {
     constexpr int kDims = decltype(dims)::value;
-    if (row_warps < attention.query_heads)
-      return launch(queue, finish_kernel<Element, Stored, kDims, 1, kSharingHeads>, shape, args);
+    if (row_warps < attention.query_heads) {
+      return launch(queue,
+                    args.parts.count == 1 ? finish_kernel<Element, Stored, kDims, 1, kSharingHeads>
+                                          : finish_kernel<Element, Stored, 4, 4, kSharingHeads>,
+                    shape, args);
+    }
     with_size_for<1, 4, 8, kMaxAttentionSplits>(args.parts.count, [&](auto parts) {
       launch(queue, finish_kernel<Element, Stored, kDims, decltype(parts)::value, 1>, shape, args);
     });
@@ -305,7 +189,7 @@ bool finishes_to_fp8(const AttentionArgs& args, const AttentionParts& parts) {
 }
 
 void finish_attention(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts) {
-  const FinishArgs finish{args, parts, score_scales(args)};
+  const FinishArgs finish{args, parts, score_scales(args), args.query_heads / args.kv.kv_heads};
   with_16_bit_type(args.qkv.dtype, [&]<class Element>(Element) {
     if (args.kv.dtype == DType::FP8) return launch_finish<Element, Float8>(queue, finish);
     launch_finish<Element, Element>(queue, finish);

@@ -18,7 +18,6 @@ struct GeneralArgs {
   ScoreScales scales;
 };
 
-__device__ int lane() { return static_cast<int>(threadIdx.x % 32); }
 __device__ int warp_first_line() { return static_cast<int>(threadIdx.x / 32) * kPageTokens; }
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

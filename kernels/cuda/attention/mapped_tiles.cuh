@@ -33,9 +33,10 @@ class MappedTiles {
 
   __device__ explicit MappedTiles(int stages) : stages_(stages), ring_(aligned_dynamic_shared()) {}
 
-  // On the first lane of each fetching warp.
-  __device__ __forceinline__ void fetch(const CUtensorMap& map, int kv_heads, int kv_head,
-                                        const PageId* pages, TileWalk walk) const {
+  // On the first lane of each fetching warp. With a map of half pages, it fetches little beyond the walk's
+  // end.
+  __device__ __forceinline__ void fetch(const CUtensorMap& map, const CUtensorMap* half_map, int kv_heads,
+                                        int kv_head, const PageId* pages, TileWalk walk) const {
     const int my_page = static_cast<int>(threadIdx.x) / 32 % kTilePages;
     // In place of a page that no query sees, it takes a visible one. Any finite values will do.
     const auto look_up_page = [&] {
@@ -45,21 +46,27 @@ class MappedTiles {
     };
     const uint64_t policy = kThreads == kWarpgroup ? evict_first_policy() : evict_normal_policy();
     int next_page = look_up_page();
-    for (RingCursor next; !walk.done(); next.advance(stages_)) {
+    int unused_stages = stages_;
+    for (RingCursor next; !walk.done(); next.advance(stages_), --unused_stages) {
       const int page = next_page;
+      // A stage that was filled before holds finite values already.
+      const int visible = walk.visible().end - walk.start() - my_page * kPageTokens;
+      const bool is_short = half_map != nullptr && unused_stages <= 0 && visible <= kPageTokens / 2;
       walk.advance();
       next_page = look_up_page();
 #pragma unroll
       for (int ring = kKeys; ring <= kValues; ++ring) {
         signals(ring).free[next.stage].wait(next.parity ^ 1);
         Barrier& full = signals(ring).full[next.stage];
-        full.arrive_expecting(kPageBytes);
+        full.arrive_expecting(!is_short ? kPageBytes : visible > 0 ? kPageBytes / 2 : 0);
         const uint32_t target = stage_address(ring, next.stage) + my_page * kPageBytes;
         const int4 at{0, 0, 0, ((2 * page + ring) * kv_heads + kv_head) * (kPageTokens / 8)};
-        if (!kPaired) {
+        if (is_short) {
+          if (visible > 0) copy_box(target, *half_map, at, full, policy);
+        } else if (!kPaired) {
           copy_box(target, map, at, full, policy);
         } else if (my_page % 2 == blockIdx.y % 2) {
-          multicast_box(target, map, at, full, policy, {kSharers});
+          multicast_box(target, map, at, full, policy, Sharers{kSharers}.mask());
         }
       }
     }

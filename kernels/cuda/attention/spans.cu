@@ -3,10 +3,11 @@
 #include <cmath>
 
 #include "kernels/cuda/attention/copied_tiles.cuh"
+#include "kernels/cuda/attention/head_finisher.cuh"
 #include "kernels/cuda/attention/mapped_tiles.cuh"
 #include "kernels/cuda/attention/query_fragments.cuh"
-#include "kernels/cuda/attention/query_rows.cuh"
 #include "kernels/cuda/attention/span_blocks.cuh"
+#include "kernels/cuda/attention/tile_loop.cuh"
 #include "kernels/cuda/products/weight_prefetch.cuh"
 #include "kernels/cuda/tensor_map.h"
 
@@ -14,11 +15,12 @@
 namespace gorgon::cuda {
 namespace {
 
-constexpr int kPrefetchedBytes = 16 << 20;
+constexpr int kPrefetchedBytes = 28 << 20;
 
 struct SpanArgs {
   CUtensorMap kv_map;
-  int stages;  // Of MappedTiles. 0: the tiles are copied.
+  CUtensorMap half_page_map;  // For Form::Finishing, which the memory binds.
+  int stages;                 // Of MappedTiles. 0: the tiles are copied.
   AttentionArgs attention;
   AttentionParts parts;
   int group;               // Query heads for each KV head.
@@ -30,8 +32,8 @@ struct SpanArgs {
   Matrix rotated_queries;
 };
 
-// Both special forms need MappedTiles.
-enum class Form { Plain, Paired, Rotating };
+// The special forms need MappedTiles.
+enum class Form { Plain, Paired, Rotating, Finishing };
 
 template <int kHeadDim>
 __device__ __forceinline__ void write_parts(const SpanArgs& args, const Query (&queries)[2], int part,
@@ -51,86 +53,26 @@ __device__ __forceinline__ void write_parts(const SpanArgs& args, const Query (&
   }
 }
 
-// Each round starts one tile's scores and the tile before's values. All else but the softmax happens while
-// they run, and the softmax under another warpgroup's products. `sides` is how many of a thread's queries
-// exist somewhere in its warp.
-template <int kWarpgroups, class Element, int kHeadDim, class Tiles>
-__device__ __forceinline__ void attend_to_tiles(const SpanArgs& args, Tiles& tiles, TileWalk walk,
-                                                const Fragment (&queries)[kHeadDim / 16], int sides,
-                                                QueryRows<kHeadDim>& rows, float (&merged)[kHeadDim / 2]) {
-  Scores scores = {};
-  Fragment weights[4] = {};
-  float sums[kHeadDim / 2] = {};  // Of the split at hand.
-  const Range common = rows.common_span();
-  int split = 0;
-  int start = 0;
-  bool masks = false;
-  bool accumulates = false;
-  const auto look_ahead = [&] {
-    start = walk.start();
-    masks = start < common.begin || start + kAttentionTile > common.end;
-    split = walk.split();
-    walk.advance();
-    tiles.request(!walk.done());
-  };
-  // In plain decoding most of a block holds no query. Those weights are zeros, and can stay so.
-  const auto for_sides = [&](auto body) {
-    if (kWarpgroups > 1 || sides == 2) return body(Constant<2>{});
-    return sides == 0 || body(Constant<1>{});
-  };
-  const auto weigh = [&] {
-    for_sides([&](auto count) {
-      rows.template weigh_tile<count()>(scores, start, masks, args.score_scale);
-      if (accumulates) rows.rescale(sums);
+// The block's few queries are all in its first warp. Each goes to a warp of its own, to be finished.
+template <class Element, int kHeadDim>
+__device__ __forceinline__ void finish_queries(const SpanArgs& args, const SegmentInfo& segment, int kv_head,
+                                               SoftmaxSums my_sums, const float (&merged)[kHeadDim / 2]) {
+  __shared__ __align__(16) float values[kMostFinishedQueries][kHeadDim + 8];  // Padded over the banks.
+  __shared__ SoftmaxSums sums[kMostFinishedQueries];
+  if (threadIdx.x < 32) {
+    if (lane() % 4 == 0) sums[lane() / 4] = my_sums;
 #pragma unroll
-      for (int i = 0; i < 16; ++i)
-        weights[i / 4][i % 4] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
-      return true;
-    });
-  };
-  multiply_keys<Element>(scores, queries, tiles.first_keys());
-  look_ahead();
-  await_tile_products(scores);
-  tiles.release_keys();
-  weigh();
-
-  while (!walk.done()) {
-    settle_operands(sums, weights);
-    const uint32_t values = tiles.values();
-    if constexpr (Tiles::kKeepsValues) {
-      multiply_keys<Element>(scores, queries, tiles.keys());
-      multiply_values<Element>(sums, weights, values, accumulates);
-    } else {
-      multiply_values<Element>(sums, weights, values, accumulates);
-      await_tile_products(sums);
-      multiply_keys<Element>(scores, queries, tiles.keys());
-    }
-    accumulates = walk.split() == split;
-    look_ahead();
-    const auto end_round = [&] {
-      await_tile_products(scores);
-      pin(sums);
-      tiles.release_values();
-      tiles.release_keys();
-    };
-    const auto weigh_usual = [&](auto count) {
-      return rows.template weigh_usual_tile<Element, count()>(scores, weights, args.score_scale);
-    };
-    if (accumulates) {
-      end_round();
-      if (!masks && for_sides(weigh_usual)) continue;
-    } else {
-      rows.end_split();
-      end_round();
-      rows.merge_split(merged, sums);
-    }
-    weigh();
+    for (int i = 0; i < kHeadDim / 8; ++i)
+      store_floats<2>(&values[lane() / 4][8 * i + lane() % 4 * 2], {{merged[4 * i], merged[4 * i + 1]}});
   }
-  settle_operands(sums, weights);
-  multiply_values<Element>(sums, weights, tiles.values(), accumulates);
-  rows.end_split();
-  await_tile_products(sums);
-  rows.merge_split(merged, sums);
+  asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroup) : "memory");
+#pragma unroll 1
+  for (auto query = static_cast<int>(threadIdx.x / 32); query < segment.rows * args.group;
+       query += kWarpgroup / 32) {
+    finish_query<Element, Element>(args.attention, args.score_scale, segment.first_row + query / args.group,
+                                   kv_head * args.group + query % args.group, kv_head, sums[query],
+                                   load_floats<kHeadDim / 32>(&values[query][lane() * (kHeadDim / 32)]));
+  }
 }
 
 template <class Element, int kHeadDim, int kWarpgroups, bool kFp8, Form kForm = Form::Plain>
@@ -177,7 +119,7 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
   }
   visible = seen_by_block<kThreads>(visible);
   const TileWalk walk(visible, part, args.parts.count, args.parts.splits);
-  if (walk.done()) {
+  if (walk.done() && kForm != Form::Finishing) {
     if (blockIdx.x == 0 && blockIdx.y == 0) await_earlier_kernels();
     return;
   }
@@ -194,20 +136,27 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
     Fragment fragments[kHeadDim / 16];
     load_queries<Element, kHeadDim, kFp8>(attention.qkv, queries, fragments);
     if constexpr (kForm == Form::Rotating) turns.apply(fragments, sides);
+    if constexpr (kForm == Form::Finishing) clear_padding(attention, place.segment, kv_head, kThreads);
     float merged[kHeadDim / 2] = {};
-    attend_to_tiles<kWarpgroups, Element>(args, tiles, walk, fragments, sides, rows, merged);
-    write_parts(args, queries, part, rows, merged);
+    if (!walk.done())
+      attend_to_tiles<kWarpgroups, Element>(args.score_scale, tiles, walk, fragments, sides, rows, merged);
+    if constexpr (kForm == Form::Finishing) {
+      finish_queries<Element, kHeadDim>(args, place.segment, kv_head, rows.merged_sums[0], merged);
+    } else {
+      write_parts(args, queries, part, rows, merged);
+    }
   };
   const bool reads_new_kv = visible.end > place.segment.kv_length;
 #if GORGON_WGMMA
   if constexpr (!kFp8) {
     MappedTiles<kHeadDim, kThreads, kPaired> tiles(args.stages);
     if constexpr (kPaired) meet_cluster();
-    if (__shfl_sync(kWholeWarp, threadIdx.x, 0) >= kThreads) {
+    if (uniform(threadIdx.x) >= kThreads) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
       if (reads_new_kv) await_earlier_kernels();
-      if (threadIdx.x % 32 != 0) return;
-      tiles.fetch(args.kv_map, attention.kv.kv_heads, kv_head, place.segment.pages, walk);
+      if (threadIdx.x % 32 != 0 || walk.done()) return;
+      tiles.fetch(args.kv_map, kForm == Form::Finishing ? &args.half_page_map : nullptr,
+                  attention.kv.kv_heads, kv_head, place.segment.pages, walk);
       const int warp = static_cast<int>((blockIdx.y * gridDim.x + blockIdx.x) * 4 + threadIdx.x / 32 % 4);
       args.prefetch.run(warp, static_cast<int>(gridDim.y * gridDim.x * 4));
     } else {
@@ -217,7 +166,7 @@ __global__ void __launch_bounds__((kWarpgroups + (GORGON_WGMMA && !kFp8)) * kWar
     }
   } else
 #endif
-  {
+      if constexpr (kForm == Form::Plain) {
     CopiedTiles<kHeadDim, kThreads, kFp8> tiles(attention.kv, kv_head, place.segment.pages, walk);
     if (reads_new_kv) await_earlier_kernels();
     tiles.start();
@@ -239,7 +188,7 @@ Blocking choose_blocking(const Queue& queue, const AttentionArgs& args) {
 }
 
 template <class Element, bool kFp8>
-void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& blocking) {
+void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& blocking, bool finishes) {
   const dim3 blocks(args.attention.kv.kv_heads * args.parts.count, args.rotating_blocks + blocking.blocks);
   with_size_for<64, 128>(args.attention.kv.head_dim, [&](auto head_dim) {
     with_size_for<1, 2>(blocking.warpgroups, [&](auto warpgroups) {
@@ -255,6 +204,9 @@ void launch_spans(const Queue& queue, const SpanArgs& args, const Blocking& bloc
           return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, Form::Paired>, shape, args);
         }
       } else if constexpr (!kFp8) {
+        if (finishes)
+          return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, Form::Finishing>, shape,
+                        args);
         if (args.rotating_blocks > 0)
           return launch(queue, span_kernel<Element, kHeadDim, kWarpgroups, kFp8, Form::Rotating>, shape,
                         args);
@@ -276,24 +228,8 @@ int rotating_blocks(const RotateArgs& rotation, const AttentionParts& parts) {
   return ceil_div(rotating_threads(rotation), rotation.kv.kv_heads * parts.count * 2 * kWarpgroup);
 }
 
-}  // namespace
-
-int span_blocks(const Queue& queue, const AttentionArgs& args) {
-  return choose_blocking(queue, args).blocks * args.kv.kv_heads;
-}
-
-bool spans_should_rotate(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
-                         const RotateArgs& rotation) {
-  const Blocking blocking = choose_blocking(queue, args);
-  const bool is_able = queue.hopper && args.kv.dtype != DType::FP8 && blocking.warpgroups == 1 &&
-                       rotation.bias == nullptr && rotation.query_norm == nullptr;
-  // More blocks cannot start early, and would lose the time that a kernel before them gives.
-  const int blocks = (blocking.blocks + rotating_blocks(rotation, parts)) * args.kv.kv_heads * parts.count;
-  return is_able && parts.count > 1 && blocks <= queue.multiprocessors;
-}
-
-void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
-                     const Matrix& next_weight, const RotateArgs& rotation) {
+void run_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+               const Matrix& next_weight, const RotateArgs& rotation, bool finishes) {
   Blocking blocking = choose_blocking(queue, args);
   // Such blocks leave the next product no room to fetch its own weights.
   const bool prefetches = parts.count > 1 && blocking.warpgroups > 1;
@@ -306,21 +242,54 @@ void attend_to_spans(const Queue& queue, const AttentionArgs& args, const Attent
   }
   // Every key and value is a row. Page ids are in range, so the count need not be known.
   const Matrix vectors{args.kv.data, args.kv.dtype, INT_MAX, args.kv.head_dim, args.kv.head_dim};
-  const SpanArgs span_args{
-      mapped ? map_row_groups(vectors, kPageTokens, args.kv.head_dim / kPanelDims) : CUtensorMap{},
-      mapped ? kv_stages(blocking, parts, args.kv.head_dim) : 0,
-      args,
-      parts,
-      blocking.group,
-      blocking.blocks_per_segment,
-      score_scale(args),
-      WeightPrefetch(prefetches ? next_weight : Matrix{}, kPrefetchedBytes),
-      rotation,
-      static_cast<unsigned>(rotating_blocks(rotation, parts)),
-      wide_output(args)};
-  if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking);
-  with_16_bit_type(args.kv.dtype,
-                   [&]<class Element>(Element) { launch_spans<Element, false>(queue, span_args, blocking); });
+  const int panels = args.kv.head_dim / kPanelDims;
+  const SpanArgs span_args{mapped ? map_row_groups(vectors, kPageTokens, panels) : CUtensorMap{},
+                           finishes ? map_row_groups(vectors, kPageTokens / 2, panels) : CUtensorMap{},
+                           mapped ? kv_stages(blocking, parts, args.kv.head_dim) : 0,
+                           args,
+                           parts,
+                           blocking.group,
+                           blocking.blocks_per_segment,
+                           score_scale(args),
+                           WeightPrefetch(prefetches ? next_weight : Matrix{}, kPrefetchedBytes),
+                           rotation,
+                           static_cast<unsigned>(rotating_blocks(rotation, parts)),
+                           wide_output(args)};
+  if (args.kv.dtype == DType::FP8) return launch_spans<half, true>(queue, span_args, blocking, finishes);
+  with_16_bit_type(args.kv.dtype, [&]<class Element>(Element) {
+    launch_spans<Element, false>(queue, span_args, blocking, finishes);
+  });
+}
+
+}  // namespace
+
+int span_blocks(const Queue& queue, const AttentionArgs& args) {
+  return choose_blocking(queue, args).blocks * args.kv.kv_heads;
+}
+
+bool spans_should_rotate(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                         const RotateArgs& rotation) {
+  const Blocking blocking = choose_blocking(queue, args);
+  const bool is_able = queue.hopper && args.kv.dtype != DType::FP8 && blocking.warpgroups == 1 &&
+                       rotation.bias == nullptr && rotation.query_norm == nullptr;
+  // Many more blocks cannot start early, and would lose the time that a kernel before them gives.
+  const int blocks = (blocking.blocks + rotating_blocks(rotation, parts)) * args.kv.kv_heads * parts.count;
+  return is_able && parts.count > 1 && blocks <= queue.multiprocessors * 5 / 4;
+}
+
+void attend_to_spans(const Queue& queue, const AttentionArgs& args, const AttentionParts& parts,
+                     const Matrix& next_weight, const RotateArgs& rotation) {
+  run_spans(queue, args, parts, next_weight, rotation, false);
+}
+
+bool is_16_bit_batch(const Queue& queue, const AttentionArgs& args) {
+  // Where all blocks run at once, none could finish under another's loads.
+  return queue.hopper && args.kv.dtype != DType::FP8 &&
+         args.segment_range.size() * args.kv.kv_heads > 2 * queue.multiprocessors;
+}
+
+void attend_to_16_bit_batch(const Queue& queue, const AttentionArgs& args, Splits splits) {
+  run_spans(queue, args, {.splits = splits}, {}, {}, true);
 }
 
 }  // namespace gorgon::cuda

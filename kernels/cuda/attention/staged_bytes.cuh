@@ -5,15 +5,15 @@
 
 namespace gorgon::cuda {
 
-// One tile's FP8 keys or values in one warp's shared memory. Loads to registers would have to wait in L1,
-// which beside our products is too small to keep the memory busy.
+// One tile's FP8 keys or values in one warp's shared memory. Beside our products, loads to registers
+// do not keep the memory busy.
 template <int kHeadDim, bool kKeys>
 class StagedBytes {
  public:
   __device__ explicit StagedBytes(char* place) : place_(place) {}
 
-  // By cp.async, in whole lines.
-  __device__ __forceinline__ void copy_page(int page, const char* source) const {
+  // By cp.async, in whole lines. From `positions` on, it gives zeros.
+  __device__ __forceinline__ void copy_page(int page, const char* source, int positions = kPageTokens) const {
     constexpr int kPassBytes = 32 * 16;
     const int mine = static_cast<int>(threadIdx.x % 32) * 16;
     const uint64_t policy = evict_first_policy();
@@ -23,8 +23,9 @@ class StagedBytes {
       const uint32_t target = shared_address(place_) + page * kPageTokens * kHeadDim +
                               pass / kGroupBytes * kGroupBytes +
                               swizzled(within / kHeadDim, within % kHeadDim);
-      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(target),
-                   "l"(source + mine + pass), "l"(policy)
+      asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+                   "l"(source + mine + pass),
+                   "r"(positions == kPageTokens || mine + pass < positions * kHeadDim ? 16 : 0), "l"(policy)
                    : "memory");
     }
   }

@@ -7,8 +7,8 @@
 namespace gorgon::cuda {
 
 // A lane's row and column pair in mma.sync's fragments.
-__device__ int fragment_row() { return static_cast<int>(threadIdx.x % 32 / 4); }
-__device__ int fragment_pair() { return static_cast<int>(threadIdx.x % 4); }
+__device__ __forceinline__ int fragment_row() { return static_cast<int>(threadIdx.x % 32 / 4); }
+__device__ __forceinline__ int fragment_pair() { return static_cast<int>(threadIdx.x % 4); }
 
 // Each lane loads whole 16-byte runs of dimensions, and the queries are shuffled to match.
 template <int kHeadDim>
@@ -152,10 +152,14 @@ class WarpWalk {
   template <class Tile>
   __device__ __forceinline__ void request(const Tile& tile, int offset) const {
     __syncwarp();  // All lanes have read what this replaces.
-    if (!walk_.done()) {
+    const auto source = [&](int i) { return head_ + offset + static_cast<int64_t>(ids_[i]) * page_bytes_; };
+    const int visible = walk_.visible().end - walk_.start();
+    if (!walk_.done() && visible >= kAttentionTile) {
 #pragma unroll
-      for (int i = 0; i < kTilePages; ++i)
-        tile.copy_page(i, head_ + offset + static_cast<int64_t>(ids_[i]) * page_bytes_);
+      for (int i = 0; i < kTilePages; ++i) tile.copy_page(i, source(i));
+    } else if (!walk_.done()) {
+#pragma unroll
+      for (int i = 0; i < kTilePages; ++i) tile.copy_page(i, source(i), visible - i * kPageTokens);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   }

@@ -127,7 +127,7 @@ class Int4Block {
         if constexpr (kPaired) {
           const int half_way = static_cast<int>(blockIdx.x) % 2 * kTileInputs;
           multicast_box(stage + half_way * kLineBytes, args_.input_map,
-                        int2{group * kInt4Group, first_input + half_way}, full, policy, {2});
+                        int2{group * kInt4Group, first_input + half_way}, full, policy, Sharers{2}.mask());
         } else {
 #pragma unroll
           for (int line = 0; line < kInputGroups; ++line) {

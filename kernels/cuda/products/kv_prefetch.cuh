@@ -39,7 +39,7 @@ class KvPrefetch {
 
  private:
   static constexpr int kMostBytes = 24 << 20;
-  static constexpr int kBytesPerCycle = 860;  // Of all blocks together.
+  static constexpr int kBytesPerCycle = 740;  // Of all blocks together.
 
   // A page has a piece for each KV head.
   __device__ __forceinline__ const std::byte* locate(int piece) const {

@@ -111,8 +111,6 @@ class TileWriter {
   }
 
  private:
-  static __device__ int lane() { return static_cast<int>(threadIdx.x % 32); }
-
   template <class Store>
   __device__ __forceinline__ void for_each_group(const float (&sums)[4 * kGroups], Store store) const {
     constexpr bool kHoldsAllScales = kGroups <= 8;  // More would not fit the registers.

@@ -36,6 +36,12 @@ Cut cheapest_cut(WeightShape weight, int split, int input_rows, int multiprocess
   return best;
 }
 
+int input_ring_bytes(const ProductTiling& tiling) {
+  // A lone warpgroup takes a step's inputs in half the time.
+  if (tiling.input_rows == 64) return (tiling.warpgroups() == 1 ? 80 : 64) * kKiB;
+  return (tiling.input_rows <= 16 ? 24 : tiling.input_rows == 32 ? 48 : 96) * kKiB;
+}
+
 }  // namespace
 
 // Larger clusters cannot use every multiprocessor, since each must lie within one group of them.
@@ -66,13 +72,12 @@ ProductTiling choose_tiling(const ProductShape& shape, int multiprocessors) {
   tiling.input_rows = shape.input_rows;
   const int rounds = ceil_div(tiling.tiles * tiling.split, tiling.blocks);
   const int stages = rounds * ceil_div(shape.split.steps_of(0).size(), tiling.steps_per_stage);
-  const int input_budget = (shape.input_rows <= 16 ? 24 : shape.input_rows <= 64 ? 48 : 96) * kKiB;
   tiling.input_stages =
-      std::min({input_budget / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
+      std::min({input_ring_bytes(tiling) / tiling.input_stage_bytes(), stages * tiling.steps_per_stage, 8});
   tiling.weight_stages = std::min(stages, kMaxProductStages);
   while (tiling.shared_bytes() > shape.shared_bytes && tiling.weight_stages > 2) --tiling.weight_stages;
-  // More requests than this only lengthen the queues that the inputs wait in.
-  const int in_flight = 64 * kKiB;
+  // More requests lengthen the queues that inputs wait in, which only a long stream makes up for.
+  const int in_flight = (stages * tiling.weight_stage_bytes() > 600 * kKiB ? 96 : 64) * kKiB;
   tiling.stages_in_flight =
       std::max(2, (in_flight + tiling.weight_stage_bytes() / 2) / tiling.weight_stage_bytes());
   return tiling;

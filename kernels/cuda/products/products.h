@@ -27,10 +27,10 @@ inline constexpr int kStreamedRows = 128;
 
 // These two give the same bits for the same split, and need runs_hopper_code().
 void stream_product(const Queue& queue, const Product& product);
-void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid);
+void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid, BlockRoom room);
 
-// How many of the tiled product's blocks run at once in such clusters. It differs from card to card.
-int blocks_in_clusters_of_four();
+// For the tiled product. It differs from card to card.
+BlockRoom find_block_room(const Queue& queue);
 
 struct Int4Product {
   Matrix in;  // FP8.

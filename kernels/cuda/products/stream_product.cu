@@ -115,7 +115,7 @@ class ProductBlock {
     if (tiling_.split > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
     const ProductTarget& target = args_.target;
     const Range inputs{8 * part_, target.out.rows};
-    const int warp_row = __shfl_sync(kWholeWarp, threadIdx.x / 32 * 16, 0);
+    const int warp_row = uniform(threadIdx.x / 32 * 16);
     RingCursor weight_cursor;
     RingCursor input_cursor;
     for (int tile = first_tile(); tile < tiling_.tiles; tile += tile_stride()) {
@@ -149,37 +149,63 @@ class ProductBlock {
     return shared_ + tiling_.input_offset() + stage * kRows * kProductStepBytes;
   }
 
+  // A lone warpgroup's products take little longer than this loop's own instructions. So it looks at the next
+  // step's barriers, and frees the last step's stages, while they run.
   __device__ __forceinline__ void sum_steps(float (&sums)[kRows / 2], RingCursor& weights,
                                             RingCursor& inputs) const {
-    const uint32_t group_stride = tiling_.steps_per_stage * kStepLines * kSwizzleBytes;
-    const uint32_t my_rows =
-        __shfl_sync(kWholeWarp, shared_ + threadIdx.x / kWarpgroup * 8 * group_stride, 0);
-    const uint32_t input_ring = __shfl_sync(kWholeWarp, input_stage(0), 0);
-    const bool signals = threadIdx.x % 32 == 0;
-    for (int first = steps_.begin; first < steps_.end; first += tiling_.steps_per_stage) {
-      signals_.weight_full[weights.stage].wait(weights.parity);
-      uint64_t left = tile_descriptor(my_rows + weights.stage * tiling_.weight_stage_bytes(), group_stride);
-      for (int step = first; step < min(first + tiling_.steps_per_stage, steps_.end); ++step) {
+    const int stage_steps = tiling_.steps_per_stage;
+    const int weight_stages = tiling_.weight_stages;
+    const int input_stages = tiling_.input_stages;
+    const uint32_t stage_bytes = uniform(tiling_.weight_stage_bytes());
+    const uint32_t group_stride = stage_steps * kStepLines * kSwizzleBytes;
+    const uint64_t weight_ring =
+        tile_descriptor(uniform(shared_ + threadIdx.x / kWarpgroup * 8 * group_stride), group_stride);
+    const uint64_t input_ring = tile_descriptor(uniform(input_stage(0)), kSwizzleBytes);
+    const bool frees_inputs = lane() == 0;  // The next lane frees the weights.
+    const StageFreer freer(frees_inputs ? signals_.input_free : signals_.weight_free, part_, lane() < 2);
+    int used = StageFreer::kNoStage;
+    bool arrived = false;
+    int within = 0;
+    int steps_left = steps_.size();
+    pin(sums);
+#pragma unroll 1
+    do {
+      if (!arrived) [[unlikely]] {  // The rings are to have every stage while it waits.
+        await_products();
+        freer.free(used);
+        used = StageFreer::kNoStage;
+        signals_.weight_full[weights.stage].wait(weights.parity);
         signals_.input_full[inputs.stage].wait(inputs.parity);
-        const uint64_t right =
-            tile_descriptor(input_ring + inputs.stage * kRows * kProductStepBytes, kSwizzleBytes);
-        pin(sums);
-        begin_products();
+      }
+      const uint64_t left =
+          advanced(weight_ring, weights.stage * stage_bytes + within * kStepLines * kSwizzleBytes);
+      const uint64_t right = advanced(input_ring, inputs.stage * kRows * kProductStepBytes);
+      const auto multiply_line = [&](int line) {
 #pragma unroll
-        for (int k = 0; k < 4 * kStepLines; ++k) {
-          multiply(Element{}, sums, advanced(left, k / 4 * kSwizzleBytes + k % 4 * 32),
-                   advanced(right, k / 4 * kRows * kLineBytes + k % 4 * 32), true);
+        for (int k = 0; k < 4; ++k) {
+          multiply(Element{}, sums, advanced(left, line * kSwizzleBytes + k * 32),
+                   advanced(right, line * kRows * kLineBytes + k * 32), true);
         }
         commit_products();
-        await_products();
-        pin(sums);
-        if (signals) signals_.input_free[inputs.stage].arrive();
-        inputs.advance(tiling_.input_stages);
-        left = advanced(left, kStepLines * kSwizzleBytes);
-      }
-      if (signals) signals_.weight_free[weights.stage].arrive();
-      weights.advance(tiling_.weight_stages);
-    }
+      };
+      static_assert(kStepLines == 2);
+      begin_products();
+      multiply_line(0);
+      const bool ends_stage = (--steps_left == 0) | (++within == stage_steps);
+      const int in_use = frees_inputs ? inputs.stage : ends_stage ? weights.stage : StageFreer::kNoStage;
+      within = ends_stage ? 0 : within;
+      weights.advance_if(ends_stage, weight_stages);
+      inputs.advance(input_stages);
+      arrived = signals_.weight_full[weights.stage].has_passed(weights.parity) &
+                signals_.input_full[inputs.stage].has_passed(inputs.parity);
+      await_products<1>();
+      freer.free(used);
+      multiply_line(1);
+      used = in_use;
+    } while (steps_left > 0);
+    await_products();
+    pin(sums);
+    freer.free(used);
   }
 
   const ProductArgs& args_;
@@ -206,7 +232,7 @@ __global__ void __maxnreg__(kRows > 64 ? 120 : 96)
   __syncthreads();
   const bool clustered = args.tiling.split > 1;
   if (clustered) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  if (__shfl_sync(kWholeWarp, fetcher, 0) < 0) {
+  if (uniform(fetcher) < 0) {
     block.multiply_tiles();
     if (prefetches_kv(kRows) && threadIdx.x == 0) signals.ended.arrive();
     return;

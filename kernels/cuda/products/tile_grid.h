@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "kernels/cuda/products/product_tiling.h"
@@ -8,6 +9,14 @@
 namespace gorgon::cuda {
 
 inline constexpr int kTileInputs = 128;
+
+// The tiles that have kernels.
+template <int... kCols>
+struct Widths {
+  static constexpr std::array kAll{kCols...};
+};
+inline constexpr Widths<64, 128, 144, 224, 240, 256> kWidths;
+inline constexpr Widths<128, 144, 160, 176, 192> kWidthsInTurn;
 
 // Of tiles whose parts of K go to two blocks, and to four.
 inline constexpr int kWidestSharedTile = 144;
@@ -23,9 +32,14 @@ enum class PartsBy {
 struct TileGrid {
   int cols = 0;  // Rows of the weight in a tile.
   PartsBy parts = PartsBy::None;
-  // 1, 2 or 4 blocks with different inputs fetch a part of the weights each, for all. Four have no second
-  // tile.
+  // 2: blocks with different inputs fetch half of the weights each, for both.
   int sharers = 1;
+  // 2: so do blocks with different weights, for their inputs.
+  int twins = 1;
+
+  constexpr int cluster(int k_parts) const {
+    return sharers * twins * (parts == PartsBy::Blocks ? k_parts : 1);
+  }
 
   bool operator==(const TileGrid&) const = default;
 };
@@ -35,6 +49,8 @@ struct TileGrid {
 struct BlockRoom {
   int in_pairs = 0;
   int in_fours = 0;
+
+  constexpr int at_once(int cluster) const { return cluster > 2 ? in_fours : in_pairs; }
 };
 
 struct TileIndex {
@@ -42,14 +58,15 @@ struct TileIndex {
   int inputs = 0;
 };
 
+inline constexpr int kBandTiles = 16;
+
 // Blocks that run together go through a band of input tiles before the next weights, so both stay in L2.
-constexpr TileIndex banded_tile(int tile, int input_tiles, int weight_tiles) {
-  constexpr int kBandTiles = 16;
-  const int band = tile / (kBandTiles * weight_tiles);
-  const int within = tile - band * kBandTiles * weight_tiles;
-  const int left = input_tiles - band * kBandTiles;
-  const int height = left < kBandTiles ? left : kBandTiles;
-  return {within / height, band * kBandTiles + within % height};
+constexpr TileIndex banded_tile(int tile, int input_tiles, int weight_tiles, int band_tiles = kBandTiles) {
+  const int band = tile / (band_tiles * weight_tiles);
+  const int within = tile - band * band_tiles * weight_tiles;
+  const int left = input_tiles - band * band_tiles;
+  const int height = left < band_tiles ? left : band_tiles;
+  return {within / height, band * band_tiles + within % height};
 }
 
 std::vector<TileGrid> possible_grids(KSplit split);

@@ -71,8 +71,6 @@ class WarpWriter {
   }
 
  private:
-  static __device__ int lane() { return static_cast<int>(threadIdx.x % 32); }
-
   template <int kGroups>
   __device__ __forceinline__ void write_values(const float* values, int2 at) {
     if constexpr (8 * kGroups >= kBoxCols) {

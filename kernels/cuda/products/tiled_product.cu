@@ -24,11 +24,13 @@ struct TiledArgs {
   int weight_rows;
   int part_lines[kMaxProductSplit + 1];  // Where each part of K begins, and the last ends.
   int parts;
-  int input_tiles;
-  int weight_tiles;
+  int input_groups;  // Of the tiles that one cluster takes together.
+  int weight_groups;
   int stages;
-  // A cluster has 2^split_bits groups, one for each part of K, of 2^sharer_bits blocks that share weights.
+  // A cluster has 2^split_bits teams, one for each part of K. A team has 2^twin_bits groups with the same
+  // inputs, each of 2^sharer_bits blocks with the same weights.
   int split_bits;
+  int twin_bits;
   int sharer_bits;
   KvPrefetch next_kv;
 };
@@ -61,14 +63,14 @@ class TiledBlock {
       : args_(args),
         signals_(signals),
         shared_(aligned_dynamic_shared()),
-        member_(static_cast<int>(blockIdx.x) & ((1 << args.sharer_bits) - 1)),
-        part_(static_cast<int>(blockIdx.x) >> args.sharer_bits & ((1 << args.split_bits) - 1)),
+        member_(static_cast<int>(blockIdx.x) & ((1 << team_bits()) - 1)),
+        part_(static_cast<int>(blockIdx.x) >> team_bits() & ((1 << args.split_bits) - 1)),
         end_part_(shares_tile() ? part_ + 1 : args.parts) {}
 
   __device__ void init_signals(int index) const {
     if (index < kMaxStages) {
       signals_.full[index].init(1);
-      signals_.free[index].init(kMultiplyingWarps * sharers().count);
+      signals_.free[index].init(kMultiplyingWarps * team().count);
       signals_.exchanged[index].init(1);
       if (shares_tile()) signals_.exchanged[index].arrive_expecting(inbox_bytes(kCols, args_.parts));
     }
@@ -77,9 +79,9 @@ class TiledBlock {
   }
 
   __device__ __forceinline__ void fetch_weights() const {
-    const uint64_t policy =
-        args_.input_tiles <= sharers().count ? evict_first_policy() : evict_normal_policy();
-    const int first_row = member_ * (kCols >> args_.sharer_bits);
+    const uint64_t policy = args_.input_groups == 1 ? evict_first_policy() : evict_normal_policy();
+    const int first_row = sharer() * (kCols >> args_.sharer_bits);
+    const uint16_t sharers = Sharers{1 << args_.sharer_bits, team().first + member_ - sharer()}.mask();
     int issued = 0;
     RingCursor next = for_each_stage([&](RingCursor at, int byte, int2 place) {
       // From here on the ring drains only once the inputs exist, which may take a slow rank long.
@@ -92,44 +94,59 @@ class TiledBlock {
       if (args_.sharer_bits == 0) {
         copy_box(target, args_.weight_map, box, full, policy);
       } else {
-        multicast_box(target, args_.weight_map, box, full, policy, sharers());
+        multicast_box(target, args_.weight_map, box, full, policy, sharers);
       }
     });
     release_next_kernel();
     // The other blocks signal this one's barriers to the end.
-    for (int stage = 0; args_.sharer_bits > 0 && stage < args_.stages; ++stage, next.advance(args_.stages))
+    for (int stage = 0; team_bits() > 0 && stage < args_.stages; ++stage, next.advance(args_.stages))
       signals_.free[next.stage].wait(next.parity ^ 1);
   }
 
   __device__ __forceinline__ void fetch_inputs() const {
     const uint64_t policy = evict_normal_policy();
+    const int first_row = twin() * kTileInputs / 2;
+    const auto twins =
+        static_cast<uint16_t>((1 | 1 << (1 << args_.sharer_bits)) << (team().first + sharer()));
     await_earlier_kernels();
     for_each_stage([&](RingCursor at, int byte, int2 place) {
       signals_.free[at.stage].wait(at.parity ^ 1);
-      copy_box(shared_ + at.stage * kStageBytes, args_.input_map, int2{byte, place.y},
-               signals_.full[at.stage], policy);
+      const uint32_t target = shared_ + at.stage * kStageBytes + first_row * kLineBytes;
+      const int2 box{byte, place.y + first_row};
+      if (args_.twin_bits == 0) {
+        copy_box(target, args_.input_map, box, signals_.full[at.stage], policy);
+      } else {
+        multicast_box(target, args_.input_map, box, signals_.full[at.stage], policy, twins);
+      }
     });
   }
 
   __device__ __forceinline__ void multiply_tiles() const {
-    const int warp = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / 32, 0);
+    const int warp = uniform(static_cast<int>(threadIdx.x) / 32);
     const uint32_t staging = shared_ + args_.stages * kStageBytes +
                              (shares_tile() ? (warp >> args_.split_bits) * inbox_bytes(kCols, args_.parts)
                                             : warp * kWarpStagingBytes);
     WarpWriter writer(args_.target, staging);
+    const StageFreer freer(signals_.free, team().first + lane() % team().count, lane() < team().count);
     RingCursor cursor;
     await_earlier_kernels();
     for (int tile = first_tile(); tile < tiles(); tile += tile_stride()) {
       int2 at = place_of(tile);
+      const bool has_inputs = at.y + warp / 4 * kWarpgroupRows < args_.target.out.rows;
       at.y += 16 * warp;
       const Scales scales = load_scales(at);
+      if (!has_inputs) {
+        pass_tile(cursor, freer);
+        if constexpr (kScaled) share_scales(scales);
+        continue;
+      }
       float sums[kCols / 2];
-      sum_part(sums, part_, warp, cursor);
+      sum_part(sums, part_, warp, cursor, freer);
       if constexpr (kInTurn) {
 #pragma unroll 1
         for (int part = part_ + 1; part < end_part_; ++part) {
           float later[kCols / 2];
-          sum_part(later, part, warp, cursor);
+          sum_part(later, part, warp, cursor, freer);
 #pragma unroll
           for (int i = 0; i < kCols / 2; ++i) sums[i] += later[i];
         }
@@ -153,21 +170,26 @@ class TiledBlock {
     float inputs[2];
   };
 
-  __device__ Sharers sharers() const {
-    return {1 << args_.sharer_bits, shares_tile() ? part_ << args_.sharer_bits : 0};
-  }
+  __device__ int team_bits() const { return args_.twin_bits + args_.sharer_bits; }
+  __device__ Sharers team() const { return {1 << team_bits(), shares_tile() ? part_ << team_bits() : 0}; }
+  __device__ int sharer() const { return member_ & ((1 << args_.sharer_bits) - 1); }
+  __device__ int twin() const { return member_ >> args_.sharer_bits; }
   __device__ bool shares_tile() const { return args_.split_bits > 0; }
-  __device__ int tiles() const { return args_.input_tiles * args_.weight_tiles; }
+  // These count a cluster's tiles as one.
+  __device__ int tiles() const { return args_.input_groups * args_.weight_groups; }
   __device__ int first_tile() const {
-    return static_cast<int>(blockIdx.x) >> (args_.sharer_bits + args_.split_bits) << args_.sharer_bits |
-           member_;
+    return static_cast<int>(blockIdx.x) >> (team_bits() + args_.split_bits);
   }
-  __device__ int tile_stride() const { return static_cast<int>(gridDim.x); }
+  __device__ int tile_stride() const {
+    return static_cast<int>(gridDim.x) >> (team_bits() + args_.split_bits);
+  }
 
-  // The tile's first weight row and first input row.
+  // The first weight row and first input row of this block's part of it.
   __device__ int2 place_of(int tile) const {
-    const TileIndex index = banded_tile(tile, args_.input_tiles, args_.weight_tiles);
-    return {index.weights * kCols, index.inputs * kTileInputs};
+    const TileIndex index =
+        banded_tile(tile, args_.input_groups, args_.weight_groups, kBandTiles >> args_.sharer_bits);
+    return {(index.weights << args_.twin_bits | twin()) * kCols,
+            (index.inputs << args_.sharer_bits | sharer()) * kTileInputs};
   }
 
   // Calls visit(stage, byte of K, place_of() its tile), and returns the stage after the last.
@@ -183,14 +205,24 @@ class TiledBlock {
     return next;
   }
 
-  __device__ __forceinline__ void release(int stage) const {
-    signals_.free[stage].arrive_for_warp(sharers());
+  // Multiplying zeros would take power from the other warpgroup.
+  __device__ __forceinline__ void pass_tile(RingCursor& cursor, StageFreer freer) const {
+#pragma unroll 1
+    for (int line = args_.part_lines[part_]; line < args_.part_lines[end_part_]; ++line) {
+      signals_.full[cursor.stage].wait(cursor.parity);
+      freer.free(cursor.stage);
+      cursor.advance(args_.stages);
+    }
   }
 
-  __device__ __forceinline__ void sum_part(float (&sums)[kCols / 2], int part, int warp,
-                                           RingCursor& cursor) const {
+  // Halfway through a line, it frees the stage before and looks whether the next has come.
+  __device__ __forceinline__ void sum_part(float (&sums)[kCols / 2], int part, int warp, RingCursor& cursor,
+                                           StageFreer freer) const {
     const int lines = args_.part_lines[part + 1] - args_.part_lines[part];
-    int running = 0;
+    Barrier* const full =
+        static_cast<Barrier*>(__cvta_shared_to_generic(uniform(shared_address(signals_.full))));
+    int running = StageFreer::kNoStage;
+    bool arrived = false;
     int line = 0;
     // Without these zeros, and a loop that is sure to run, ptxas copies the sums in every round.
 #pragma unroll
@@ -201,25 +233,31 @@ class TiledBlock {
       const uint32_t stage = shared_ + cursor.stage * kStageBytes;
       const uint64_t inputs = tile_descriptor(stage + warp / 4 * kWarpgroupRows * kLineBytes, kSwizzleBytes);
       const uint64_t weights = tile_descriptor(stage + kInputStageBytes, kSwizzleBytes);
-      signals_.full[cursor.stage].wait(cursor.parity);
-      begin_products();
+      if (!arrived) full[cursor.stage].wait(cursor.parity);
+      const auto multiply_half = [&](int first) {
 #pragma unroll
-      for (int k = 0; k < 4; ++k)
-        multiply(Element{}, sums, advanced(inputs, 32 * k), advanced(weights, 32 * k), true);
-      commit_products();
-      await_products<1>();
-      if (line > 0) release(running);
-      running = cursor.stage;
+        for (int k = first; k < first + 2; ++k)
+          multiply(Element{}, sums, advanced(inputs, 32 * k), advanced(weights, 32 * k), true);
+        commit_products();
+      };
+      begin_products();
+      multiply_half(0);
+      const int stage_at_hand = cursor.stage;
       cursor.advance(args_.stages);
+      await_products<1>();
+      freer.free(running);
+      arrived = full[cursor.stage].has_passed(cursor.parity);
+      multiply_half(2);
+      running = stage_at_hand;
     } while (++line < lines);
     await_products();
     pin(sums);
-    release(running);
+    freer.free(running);
   }
 
   __device__ __forceinline__ bool join(float (&sums)[kCols / 2], int warp, uint32_t inbox) const {
     const int owner = warp & (args_.parts - 1);
-    const int owning_block = owner << args_.sharer_bits | member_;
+    const int owning_block = owner << team_bits() | member_;
     Barrier& arrived = signals_.exchanged[warp];
     if constexpr (kCols <= kWidestTileOfFour) {
       if (args_.parts == 4) return join_parts<4>(sums, part_, owner, owning_block, inbox, arrived);
@@ -259,7 +297,7 @@ class TiledBlock {
   const TiledArgs& args_;
   Signals& signals_;
   uint32_t shared_;
-  int member_;  // Of its sharers.
+  int member_;  // Of its team.
   int part_;    // The first that it sums.
   int end_part_;
 };
@@ -276,12 +314,12 @@ __global__ void __maxnreg__(registers_of(kCols, kInTurn))
   if (fetcher == 0) prefetch_map(args.weight_map);
   if (fetcher == 32) prefetch_map(args.input_map);
   if (threadIdx.x < 32) block.init_signals(static_cast<int>(threadIdx.x));
-  if (args.sharer_bits + args.split_bits > 0) {
+  if (args.sharer_bits + args.twin_bits + args.split_bits > 0) {
     greet_cluster();
   } else {
     __syncthreads();
   }
-  if (__shfl_sync(kWholeWarp, fetcher, 0) >= 0) {
+  if (uniform(fetcher) >= 0) {
     if constexpr (is_heavy(kCols, kInTurn)) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (fetcher == 0) block.fetch_weights();
     if (fetcher == 32) block.fetch_inputs();
@@ -296,15 +334,18 @@ __global__ void __maxnreg__(registers_of(kCols, kInTurn))
 #endif
 }
 
+template <int... kCols, class Body>
+void with_width(Widths<kCols...>, int cols, Body body) {
+  with_size_for<kCols...>(cols, body);
+}
+
 template <class Element>
 auto kernel_for(const TileGrid& grid) {
   void (*kernel)(TiledArgs) = nullptr;
   if (grid.parts == PartsBy::Turns) {
-    with_size_for<128, 144, 160, 176, 192>(grid.cols,
-                                           [&](auto cols) { kernel = tiled_kernel<Element, cols(), true>; });
+    with_width(kWidthsInTurn, grid.cols, [&](auto cols) { kernel = tiled_kernel<Element, cols(), true>; });
   } else {
-    with_size_for<64, 128, 144, 224, 256>(grid.cols,
-                                          [&](auto cols) { kernel = tiled_kernel<Element, cols(), false>; });
+    with_width(kWidths, grid.cols, [&](auto cols) { kernel = tiled_kernel<Element, cols(), false>; });
   }
   return kernel;
 }
@@ -319,44 +360,46 @@ TileTarget target_of(const Product& product) {
 
 }  // namespace
 
-int blocks_in_clusters_of_four() {
+BlockRoom find_block_room(const Queue& queue) {
   constexpr int kMostOfAMultiprocessor = 200 << 10;
-  return resident_blocks(reinterpret_cast<const void*>(tiled_kernel<Float8, 64, false>),
-                         {4, threads_of(64, false), kMostOfAMultiprocessor, 4});
+  return {queue.multiprocessors / 2 * 2,
+          resident_blocks(reinterpret_cast<const void*>(tiled_kernel<Float8, 64, false>),
+                          {4, threads_of(64, false), kMostOfAMultiprocessor, 4})};
 }
 
-void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid) {
+void tiled_product(const Queue& queue, const Product& product, const TileGrid& grid, BlockRoom room) {
   constexpr int kSharedBudget = 224 << 10;
   const bool split = grid.parts == PartsBy::Blocks;
   const bool in_turn = grid.parts == PartsBy::Turns;
   const int parts = product.split.parts;
-  const int ending_bytes = split ? kMultiplyingWarps / parts * inbox_bytes(grid.cols, parts)
-                                 : kMultiplyingWarps * kWarpStagingBytes;
+  const int cluster = grid.cluster(parts);
+  const TileTarget target = target_of(product);
+  const int staging_bytes = target.mapped ? kMultiplyingWarps * kWarpStagingBytes : 0;
+  const int ending_bytes = split ? kMultiplyingWarps / parts * inbox_bytes(grid.cols, parts) : staging_bytes;
   const int budget = kSharedBudget - (is_heavy(grid.cols, in_turn) ? 0 : 8 << 10) - ending_bytes;
   TiledArgs args{.weight_map = map_lines(product.weight, grid.cols / grid.sharers, true),
-                 .input_map = map_lines(product.in, kTileInputs),
-                 .target = target_of(product),
+                 .input_map = map_lines(product.in, kTileInputs / grid.twins),
+                 .target = target,
                  .weight_scales = product.weight.scales,
                  .input_scales = product.in.scales,
                  .weight_rows = product.weight.rows,
                  .part_lines = {},
                  .parts = parts,
-                 .input_tiles = round_up(ceil_div(product.in.rows, kTileInputs), grid.sharers),
-                 .weight_tiles = ceil_div(product.weight.rows, grid.cols),
+                 .input_groups = ceil_div(product.in.rows, kTileInputs * grid.sharers),
+                 .weight_groups = ceil_div(product.weight.rows, grid.cols * grid.twins),
                  .stages = std::min(budget / stage_bytes(grid.cols), kMaxStages),
                  .split_bits = split ? parts / 2 : 0,
+                 .twin_bits = grid.twins / 2,
                  .sharer_bits = grid.sharers / 2,
                  .next_kv = KvPrefetch(product.next_kv)};
   for (int part = 0; part < parts; ++part)
     args.part_lines[part + 1] = product.split.steps_of(part).end * (kProductStepBytes / kLineBytes);
-  const int tiles = args.input_tiles * args.weight_tiles;
-  const int blocks = split              ? tiles * parts
-                     : grid.sharers > 2 ? tiles
-                                        : std::min(tiles, queue.multiprocessors / 2 * 2);
+  const int wanted = args.input_groups * args.weight_groups * cluster;
+  const int blocks = split ? wanted : std::min(wanted, room.at_once(cluster));
   const LaunchShape shape{
       dim3(blocks), threads_of(grid.cols, in_turn),
       static_cast<size_t>(args.stages * stage_bytes(grid.cols) + ending_bytes + kSwizzleBytes),
-      1U << (args.sharer_bits + args.split_bits)};
+      static_cast<unsigned>(cluster)};
   if (product.weight.dtype == DType::FP8) return launch(queue, kernel_for<Float8>(grid), shape, args);
   with_16_bit_type(product.weight.dtype,
                    [&]<class Element>(Element) { launch(queue, kernel_for<Element>(grid), shape, args); });

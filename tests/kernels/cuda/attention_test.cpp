@@ -35,6 +35,7 @@ struct Case {
   int padding = 0;
   bool extras = false;  // Bias and head norms.
   float spread = 1.5F;  // Of the queries. A wide one makes the softmax rescale its sums.
+  int gap = 0;          // Padding rows behind each sequence.
 };
 
 // Lays sequences over shuffled pages of random KV, rotates their new rows in, and attends.
@@ -89,7 +90,8 @@ class Scene {
                .query_heads = heads.query,
                .rows = side_.arena.copy_of(rows_),
                .rotations = side_.arena.copy_of(rotation_table(config, {}, positions_)),
-               .kv = kv_};
+               .kv = kv_,
+               .spent = side_.random(qkv_.rows, 576, DType::FP8)};
     if (setup_.extras) {
       rotate_.bias = side_.random_vector(qkv_.cols);
       rotate_.query_norm = side_.random_vector(heads.dim);
@@ -111,6 +113,7 @@ class Scene {
       for (int position = sequence.cached; position < sequence.cached + sequence.rows; ++position) {
         rows_.push_back(row_at(&pages[first_page], segment, position));
       }
+      rows_.resize(rows_.size() + setup_.gap);
       first_page += ceil_div(sequence.cached + sequence.rows, kPageTokens);
       positions_ = std::max(positions_, sequence.cached + sequence.rows);
     }
@@ -265,12 +268,16 @@ TEST_F(Attention, TakesEveryType) {
   }
 }
 
-TEST_F(Attention, DecodesLargeBatchesFromFp8) {
+TEST_F(Attention, DecodesLargeBatches) {
   for (const Heads heads : {kSmolLm, kLlama8B}) {
+    // Enough that blocks finish their own queries. The first has nothing but a tail.
     std::vector<Sequence> sequences;
-    for (int i = 0; i < 50; ++i) sequences.push_back({i * i % 701, 1 + i % 2});
-    check({.heads = heads, .sequences = sequences, .kv_type = DType::FP8, .tail = 2, .padding = 3});
-    check({heads, sequences, DType::F16, DType::FP8, DType::F16, 1, 100, 4});
+    for (int i = 0; i < 300 / heads.kv; ++i) sequences.push_back({i * i % 701, 1 + i % 2});
+    for (const bool fp8 : {false, true}) {
+      check({heads, sequences, DType::BF16, fp8 ? DType::FP8 : DType::BF16, DType::BF16, 2, 0, 0, 3});
+      check({heads, sequences, DType::F16, fp8 ? DType::FP8 : DType::F16, DType::FP8, 8, 100, 4, 3, false,
+             1.5F, 1});
+    }
   }
 }
 

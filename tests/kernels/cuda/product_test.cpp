@@ -140,6 +140,7 @@ TEST_F(Product, DeterministicRowsIgnoreTheRowCount) {
 TEST_F(Product, EveryGridGivesTheStreamingProductsBits) {
   if (!hopper()) GTEST_SKIP() << "our products need Hopper";
   const cuda::Queue& queue = cuda_queue_of(gpu(true));
+  const cuda::BlockRoom room = find_block_room(queue);
   for (const DType dtype : product_types()) {
     const DType narrow = dtype == DType::F16 ? dtype : DType::BF16;
     // The wide ones give blocks several tiles.
@@ -167,11 +168,12 @@ TEST_F(Product, EveryGridGivesTheStreamingProductsBits) {
             }
           });
           for (const cuda::TileGrid& grid : cuda::possible_grids({parts, steps, 1})) {
-            EXPECT_TRUE(expected ==
-                        bytes_of([&](const cuda::Product& product) { tiled_product(queue, product, grid); }))
-                << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, by {}, {} sharers",
+            EXPECT_TRUE(expected == bytes_of([&](const cuda::Product& product) {
+                          tiled_product(queue, product, grid, room);
+                        }))
+                << fmt::format("{} {}x{} to {}, gated {}, {} parts, {} columns, by {}, {} sharers, {} twins",
                                name_of(dtype), shape.rows, shape.cols, name_of(type), gated, parts, grid.cols,
-                               static_cast<int>(grid.parts), grid.sharers);
+                               static_cast<int>(grid.parts), grid.sharers, grid.twins);
           }
         }
       }
@@ -213,6 +215,16 @@ TEST_F(FullSizeProduct, MatchesTheCpu) {
         expect_close(actual, reference.values(expected.first(rows)),
                      dtype == DType::FP8 ? kFp8SumError : 1e-4, 256);
       }
+    }
+  }
+}
+
+TEST(ProductTiling, ChoosesNoClusterThatCannotRun) {
+  for (const Size shape : kSmallWeights) {
+    for (const int multiprocessors : {2, 6, 16}) {
+      const cuda::WeightShape weight{shape.rows, 2 * shape.cols};
+      const cuda::KSplit split = cuda::choose_k_split(weight, cuda::kFixedOrderRows, multiprocessors);
+      EXPECT_LE(cuda::choose_grid(256, weight, split, {multiprocessors, 0}).cluster(split.parts), 2);
     }
   }
 }

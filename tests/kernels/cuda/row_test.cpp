@@ -2,6 +2,7 @@
 
 #include "kernels/shared/ops.h"
 #include "tests/kernels/cuda/fixture.h"
+#include "worker/model/decoder.h"
 
 namespace gorgon {
 namespace {
@@ -68,6 +69,36 @@ TEST_F(Rows, AddNormOfALongPrompt) {
     };
     expect_like_cpu(norm, tolerance_of(DType::BF16), 8192);
   }
+}
+
+TEST_F(Rows, AddNormDiscardsNothingButWhatIsSpent) {
+  // Both are views that begin and end within lines of the cache.
+  constexpr int kRows = 300;
+  constexpr Range kCols{40, 616};
+  const auto norm = [=](Side& side) {
+    const Matrix deltas = side.random(kRows + 1, 704, DType::BF16);
+    const Matrix inputs = side.random(kRows + 1, 704, DType::FP8);
+    const NormArgs args{.residual = side.random(kRows, kCols.size(), DType::F32),
+                        .delta = columns(deltas.first(kRows), kCols),
+                        .weight = side.random_vector(kCols.size()),
+                        .epsilon = 1e-5F,
+                        .out = side.poisoned(kRows, kCols.size(), DType::BF16),
+                        .spent = columns(inputs.first(kRows), kCols)};
+    const auto surroundings = [&] {
+      Values all;
+      for (const Matrix& matrix : {deltas, inputs}) {
+        for (const Matrix& part : {columns(matrix, {0, kCols.begin}), columns(matrix, {kCols.end, 704}),
+                                   matrix.slice({kRows, kRows + 1})})
+          all = joined(all, side.values(part));
+      }
+      return all;
+    };
+    const Values before = surroundings();
+    side.recorded([&] { side.backend.add_norm(args); });
+    EXPECT_TRUE(surroundings() == before);
+    return joined(side.values(args.residual), side.values(args.out));
+  };
+  expect_like_cpu(norm, tolerance_of(DType::BF16), kCols.size());
 }
 
 TEST_F(Rows, AddNormOfANormedDelta) {
