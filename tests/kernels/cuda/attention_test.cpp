@@ -275,6 +275,7 @@ TEST_F(Attention, DecodesLargeBatches) {
     for (int i = 0; i < 300 / heads.kv; ++i) sequences.push_back({i * i % 701, 1 + i % 2});
     for (const bool fp8 : {false, true}) {
       check({heads, sequences, DType::BF16, fp8 ? DType::FP8 : DType::BF16, DType::BF16, 2, 0, 0, 3});
+      check({heads, sequences, DType::F16, fp8 ? DType::FP8 : DType::F16, DType::F16, 1, 100, 4});
       check({heads, sequences, DType::F16, fp8 ? DType::FP8 : DType::F16, DType::FP8, 8, 100, 4, 3, false,
              1.5F, 1});
     }
