@@ -50,8 +50,7 @@ __device__ __forceinline__ void multiply_block(float* d, const Fragment& a, cons
 // Over the `k`th 16 dimensions. This and the next are one warp's work, by mma.sync.
 template <class Element, int kHeadDim>
 __device__ __forceinline__ void add_key_slice(Scores& scores, const Fragment& queries, uint32_t keys, int k) {
-  const int lane = static_cast<int>(threadIdx.x) % 32;
-  const uint32_t first = keys + swizzled_offset<kHeadDim>(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+  const uint32_t first = keys + swizzled_offset<kHeadDim>(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2);
 #pragma unroll
   for (int n = 0; n < 4; ++n) {
     Fragment b;
@@ -63,8 +62,7 @@ __device__ __forceinline__ void add_key_slice(Scores& scores, const Fragment& qu
 template <class Element, int kCount>
 __device__ __forceinline__ void add_values(float (&out)[kCount], const Fragment (&weights)[4],
                                            uint32_t values) {
-  const int lane = static_cast<int>(threadIdx.x) % 32;
-  const uint32_t first = values + swizzled_offset<2 * kCount>(lane % 16, lane / 16);
+  const uint32_t first = values + swizzled_offset<2 * kCount>(lane() % 16, lane() / 16);
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
 #pragma unroll

@@ -173,9 +173,7 @@ class Int4Block {
   static constexpr int kInputGroups = Int4Rings<kRows>::kInputGroups;
   static constexpr int kGroupInputBytes = Int4Rings<kRows>::kGroupInputBytes;
 
-  static __device__ int warp_row() {
-    return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / 32 * 16, 0);
-  }
+  static __device__ int warp_row() { return uniform(static_cast<int>(threadIdx.x) / 32 * 16); }
   __device__ int member() const { return static_cast<int>(blockIdx.x) & (tiling_.split - 1); }
   __device__ int per_cluster(int count) const { return count >> (tiling_.split >> 1); }
   __device__ int first_tile() const { return per_cluster(static_cast<int>(blockIdx.x)); }
@@ -262,7 +260,7 @@ __global__ void __maxnreg__(registers_of(kRows))
     __syncthreads();
   }
   if (block.is_split()) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  if (__shfl_sync(kWholeWarp, fetcher, 0) >= 0) {
+  if (uniform(fetcher) >= 0) {
     if constexpr (is_heavy(kRows))
       asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Int4Block<kRows>::kPaired ? 24 : 32));
     if (fetcher == 0) block.fetch_weights();

@@ -46,7 +46,7 @@ class Int4Summer {
         signals_(held(signals)),
         first_words_(settled(StoredGroup::lane_address(rings.weights(0) + row * kProductStepBytes))),
         first_scales_(settled(rings.scales(0) + (row + threadIdx.x % 32 / 4) * kStepScaleBytes)),
-        first_inputs_(tile_descriptor(__shfl_sync(kWholeWarp, rings.inputs(0), 0), kSwizzleBytes)) {}
+        first_inputs_(tile_descriptor(uniform(rings.inputs(0)), kSwizzleBytes)) {}
 
   // No product may run across a loop's end: ptxas would forget that it still reads its registers.
   __device__ __forceinline__ void sum(float (&sums)[kSums], int steps) {
@@ -75,8 +75,7 @@ class Int4Summer {
 
   // Or ptxas would work out its address anew for each use, from a slow special register.
   static __device__ RingSignals& held(RingSignals& signals) {
-    return *static_cast<RingSignals*>(
-        __cvta_shared_to_generic(__shfl_sync(kWholeWarp, shared_address(&signals), 0)));
+    return *static_cast<RingSignals*>(__cvta_shared_to_generic(uniform(shared_address(&signals))));
   }
 
   // Leaves the next one in `group`, loaded and widened while this one's last chunk multiplies.

@@ -17,11 +17,10 @@ class KvPrefetch {
 #if GORGON_WGMMA
   // For one warp of each block. A burst would hold up the product's own loads, so it keeps to a pace.
   __device__ __forceinline__ void run_until(Barrier& ended) const {
-    const int lane = static_cast<int>(threadIdx.x % 32);
     const int blocks = static_cast<int>(gridDim.x);
     uint32_t start = 0;
     for (int first = static_cast<int>(blockIdx.x); first < pieces_; first += 32 * blocks) {
-      const std::byte* mine = locate(first + lane * blocks);
+      const std::byte* mine = locate(first + lane() * blocks);
       if (first < blocks) {
         await_earlier_kernels();
         start = clock();
@@ -31,7 +30,7 @@ class KvPrefetch {
         const auto due = static_cast<uint32_t>((first + turn * blocks) * piece_bytes_ / kBytesPerCycle);
         while (!ended.has_passed(0) && static_cast<uint32_t>(clock()) - start < due) __nanosleep(50);
         if (ended.has_passed(0)) return;
-        if (lane == turn && mine != nullptr) prefetch_bytes(mine, piece_bytes_);
+        if (lane() == turn && mine != nullptr) prefetch_bytes(mine, piece_bytes_);
       }
     }
   }
