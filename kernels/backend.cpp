@@ -29,14 +29,18 @@ Int4Matrix Arena::int4_matrix(int rows, int groups) {
   return shape.placed_at(bytes(shape.bytes()));
 }
 
-AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, Arena& arena) {
+AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, const Matrix& idle,
+                                            Arena& arena) {
   // Only steps of few blocks split, with up to 128 queries in each.
   constexpr int64_t kSplitQueries = 48 * 128;
   constexpr int kMostSplits = 16;
   const int64_t queries = int64_t{rows} * query_heads;
   const int64_t parts = std::max(queries, std::min(queries, kSplitQueries) * kMostSplits);
-  return {arena.array<float>(parts * head_dim), arena.array<float>(2 * parts), parts,
-          arena.array<uint16_t>(queries * head_dim)};
+  const size_t sums = round_up<size_t>(parts * head_dim * sizeof(float), kRowAlignmentBytes);
+  const size_t unquantized = round_up<size_t>(sums + 2 * parts * sizeof(float), kRowAlignmentBytes);
+  const size_t end = unquantized + queries * head_dim * sizeof(uint16_t);
+  std::byte* memory = end <= idle.rows * idle.row_bytes() ? idle.row(0) : arena.array<std::byte>(end);
+  return {reinterpret_cast<float*>(memory), memory + sums, parts, memory + unquantized};
 }
 
 std::vector<float> read_matrix(Backend& backend, const Matrix& matrix) {

@@ -134,7 +134,9 @@ class Arena {
   size_t total_bytes_ = 0;
 };
 
-AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, Arena& arena);
+// It shares the memory of `idle` if that is enough, so nothing there outlasts an attention.
+AttentionScratch allocate_attention_scratch(int rows, int query_heads, int head_dim, const Matrix& idle,
+                                            Arena& arena);
 
 // These wait for the backend, so they serve loading, tools and tests. Values are dense, row by row.
 std::vector<float> read_matrix(Backend& backend, const Matrix& matrix);

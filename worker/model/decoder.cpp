@@ -45,7 +45,7 @@ Decoder::Decoder(const ModelConfig& config, const Shard& shard, DType activation
       gated_(max_rows, shard.mlp.size(), activations, arena) {
   if (backend_->is_gpu())
     attention_scratch_ =
-        allocate_attention_scratch(max_rows, shard.query_heads.size(), config.head_dim, arena);
+        allocate_attention_scratch(max_rows, shard.query_heads.size(), config.head_dim, gate_up_, arena);
 }
 
 // It goes by the shapes alone, so that a plan without the tensors counts the same.

@@ -136,6 +136,14 @@ class Scene {
     return row;
   }
 
+  // For the GPU's scratch to share, as in a model. It takes none of the seeds that both sides draw in step.
+  Matrix leftovers() const {
+    if (!side_.backend.is_gpu()) return {};
+    const Matrix made = side_.arena.matrix(4096, 8192, DType::BF16);
+    fill_random(side_.backend, made, 1e4F, 0);
+    return made;
+  }
+
   AttentionArgs attention_of(Range rows, const std::vector<SegmentInfo>& segments, Range segment_range) {
     const Heads heads = setup_.heads;
     return {.qkv = qkv_,
@@ -148,7 +156,7 @@ class Scene {
             .longest_segment = std::ranges::max(segments, {}, &SegmentInfo::rows).rows,
             .rotations = rotate_.rotations,
             .kv = kv_,
-            .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, side_.arena),
+            .scratch = allocate_attention_scratch(qkv_.rows, heads.query, heads.dim, idle_, side_.arena),
             .query_scalar = heads.query_scalar,
             .score_cap = heads.score_cap};
   }
@@ -164,6 +172,7 @@ class Scene {
   KvLayer kv_;
   Matrix cache_;
   Matrix qkv_;
+  Matrix idle_ = leftovers();
   RotateArgs rotate_;
   std::vector<RowInfo> rows_;
   std::vector<SegmentInfo> segments_;
