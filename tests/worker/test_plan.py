@@ -78,6 +78,7 @@ def test_heads_get_an_fp8_output_matrix_only_where_memory_is_ample(plan):
     heads, copy = 4 * HEAD_BYTES / 2, PROJECTION_BYTES / 2
     assert added("--gpu-memory", 140) == pytest.approx(heads + copy, rel=1e-2)
     assert added("--gpu-memory", 80) == pytest.approx(heads, rel=1e-2)
+    assert plan("--ranks", 1, "--quantize", "fp8", "--kv-cache-tokens", 26_000)["fits"]
     most = plan("--ranks", 1, "--quantize", "fp8", "--gpu-memory", 140)["kv_cache_tokens"]
     assert added("--gpu-memory", 140, "--kv-cache-tokens", most + 1) == pytest.approx(heads, rel=1e-2)
 
